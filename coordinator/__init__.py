@@ -1,0 +1,1 @@
+"""Plan, batch, route, merge, fuse and fetch."""

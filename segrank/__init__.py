@@ -1,0 +1,1 @@
+"""Search and rerank that returns the true boosted top K."""

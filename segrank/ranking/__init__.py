@@ -1,0 +1,1 @@
+"""Requests, rankers and their arithmetic, filters and analyzers."""

@@ -1,0 +1,27 @@
+"""Sizes past which input is refused."""
+
+MAX_DIMENSION = 32_768
+MAX_COMPONENT = 1e15
+"""Of a vector, in absolute value: squares and their sums must stay inside float32."""
+MAX_SPARSE_INDEX = 2**32 - 2
+MAX_FIELDS = 1_024
+MAX_NAME_CHARS = 255
+
+MAX_HITS = 16_384
+"""For `limit + offset`, and for a stream's `limit`."""
+MAX_GROUP_SIZE = 100
+MAX_STREAMS = 32
+MAX_BOOST_FUNCTIONS = 64
+MAX_QUERY_CHARS = 100_000
+MAX_QUERY_TERMS = 100_000
+MAX_REQUEST_BYTES = 64 * 2**20
+
+MAX_FILTER_CHARS = 8_000_000
+MAX_FILTER_DEPTH = 100
+MAX_FILTER_CLAUSES = 4_096
+MAX_FILTER_VALUES = 1_000_000
+
+DEFAULT_TIMEOUT_S = 30.0
+MAX_TIMEOUT_S = 240.0
+RETENTION_S = 300.0
+"""Superseded files stay this long, so they outlive the longest search."""

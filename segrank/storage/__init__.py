@@ -1,0 +1,1 @@
+"""Segment files, manifests and commits."""

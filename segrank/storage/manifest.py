@@ -1,0 +1,95 @@
+"""One version of a collection: its schema, segments and deletions."""
+
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple
+
+from segrank.ranking.codec import pack, unpack
+from segrank.ranking.errors import CorruptData, VersionMismatch
+from segrank.ranking.schema import Schema
+from segrank.storage.parts import Part, checksum
+from segrank.storage.store import Store
+
+FORMAT_VERSION = 1
+
+
+class SegmentEntry(NamedTuple):
+    """`name` is the segment's file. `deletions` is a part with one boolean column, `dead`."""
+
+    name: str
+    rows: int
+    parts: dict[str, Part]
+    dead: int = 0
+    deletions: Part | None = None
+
+    @property
+    def live(self) -> int:
+        return self.rows - self.dead
+
+    @property
+    def size_bytes(self) -> int:
+        return sum(part.length for part in self.parts.values())
+
+    @classmethod
+    def from_plain(cls, plain: list[Any]) -> "SegmentEntry":
+        """Rebuild an entry that went through msgpack."""
+        name, rows, parts, dead, deletions = plain
+        return cls(name, rows, {key: Part(*part) for key, part in parts.items()}, dead, deletions and Part(*deletions))
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """`commit` is unique even if a collection is dropped and made again. `receipts` are this commit's write results."""
+
+    version: int
+    commit: str
+    schema: Schema
+    segments: tuple[SegmentEntry, ...]
+    segment_rows: int | None = None
+    next_id: int = 0
+    receipts: dict[str, Any] = field(default_factory=dict)
+
+    @cached_property
+    def by_name(self) -> dict[str, SegmentEntry]:
+        return {entry.name: entry for entry in self.segments}
+
+    @cached_property
+    def live(self) -> int:
+        return sum(entry.live for entry in self.segments)
+
+    def encode(self) -> bytes:
+        schema = pack(self.schema.model_dump(exclude_defaults=True))
+        body = pack([self.version, self.commit, schema, self.segments, self.segment_rows, self.next_id, self.receipts])
+        return pack({"format": FORMAT_VERSION, "checksum": checksum(body), "body": body})
+
+    @classmethod
+    def decode(cls, data: bytes, where: str) -> "Manifest":
+        try:
+            envelope = unpack(data)
+            if envelope["format"] > FORMAT_VERSION:
+                raise VersionMismatch(
+                    f"{where} has format version {envelope['format']}, and this segrank reads up to {FORMAT_VERSION}; "
+                    "upgrade segrank"
+                )
+            intact = checksum(envelope["body"]) == envelope["checksum"]
+        except (ValueError, TypeError, KeyError):
+            intact = False
+        if not intact:
+            raise CorruptData(f"{where} is damaged or truncated")
+        version, commit, schema, segments, *rest = unpack(envelope["body"])
+        return cls(version, commit, _parse_schema(schema), tuple(map(SegmentEntry.from_plain, segments)), *rest)
+
+
+@lru_cache(maxsize=256)
+def _parse_schema(packed: bytes) -> Schema:
+    # Versions with one schema share one object, so plans and caches can be keyed by its identity.
+    return Schema.parse(unpack(packed))
+
+
+def manifest_file(version: int) -> str:
+    return f"versions/{version:012d}.msgpack"
+
+
+def read_manifest(store: Store, version: int) -> Manifest:
+    name = manifest_file(version)
+    return Manifest.decode(store.read(name), f"{store.uri}/{name}")

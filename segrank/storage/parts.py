@@ -1,0 +1,53 @@
+"""A data file is a run of parts: Arrow IPC streams, each with its own checksum.
+
+A reader maps and verifies only the parts that it uses, so a text search never reads the vectors.
+"""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import pyarrow as pa
+import xxhash
+
+from segrank.ranking.codec import table_bytes
+from segrank.ranking.errors import CorruptData
+from segrank.storage.store import Store
+
+
+class Part(NamedTuple):
+    file: str
+    offset: int
+    length: int
+    checksum: int
+
+
+def checksum(data: bytes | pa.Buffer) -> int:
+    return xxhash.xxh3_64_intdigest(memoryview(data))
+
+
+def write_parts(store: Store, file: str, tables: Mapping[str, pa.Table]) -> dict[str, Part]:
+    """Write one new file, and return where each table lies in it."""
+    buffers = {name: table_bytes(table.combine_chunks()) for name, table in tables.items()}
+    store.create(file, buffers.values())
+    parts, offset = {}, 0
+    for name, buffer in buffers.items():
+        parts[name] = Part(file, offset, buffer.size, checksum(buffer))
+        offset += buffer.size
+    return parts
+
+
+def read_part(store: Store, part: Part) -> dict[str, pa.Array]:
+    """Return a part's columns without copying them, or raise `CorruptData` naming the file."""
+    try:
+        buffer = store.map(*part)
+    except FileNotFoundError:
+        raise CorruptData(f"{store.uri}/{part.file} is missing") from None
+    if buffer.size < part.length:
+        raise CorruptData(f"{store.uri}/{part.file} is truncated")
+    if checksum(buffer) != part.checksum:
+        raise CorruptData(f"{store.uri}/{part.file} is damaged: its checksum does not match")
+    table = pa.ipc.open_stream(buffer).read_all()
+    return {
+        name: column.chunk(0) if column.num_chunks else column.combine_chunks()
+        for name, column in zip(table.column_names, table.columns, strict=True)
+    }
