@@ -45,6 +45,10 @@ class Model(BaseModel):
             raise InvalidRequest(f"{cls._title()} must be an object with named keys, not {shown(value)}")
         return cls(**value)
 
+    def plain(self) -> dict[str, Any]:
+        """Return what was given, as dicts and tuples that `parse` reads back."""
+        return self.model_dump(exclude_unset=True)
+
     def replace(self, **changes: Any) -> Self:
         """Return a validated copy with some values changed."""
         return self.parse({name: getattr(self, name) for name in self.model_fields_set} | changes)

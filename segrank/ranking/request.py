@@ -110,7 +110,16 @@ class Ruled(Model):
     decay: Decay | None = None
 
 
-class RRF(Ruled):
+class Fusion(Ruled):
+    """A fusion's own rules act on the fused score."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_itself(cls, options: dict[str, Any]) -> dict[str, Any]:
+        return {"reranker": cls._title()} | options
+
+
+class RRF(Fusion):
     """Sum of weight / (k + rank) over the streams that hold the row, with ranks from 1."""
 
     positional = ("k",)
@@ -120,7 +129,7 @@ class RRF(Ruled):
     weights: Weights | None = None
 
 
-class Weighted(Ruled):
+class Weighted(Fusion):
     """Sum of weight × normalised score over the streams that hold the row."""
 
     positional = ("weights",)

@@ -58,7 +58,7 @@ class Manifest:
         return sum(entry.live for entry in self.segments)
 
     def encode(self) -> bytes:
-        schema = pack(self.schema.model_dump(exclude_defaults=True))
+        schema = pack(self.schema.plain())
         body = pack([self.version, self.commit, schema, self.segments, self.segment_rows, self.next_id, self.receipts])
         return pack({"format": FORMAT_VERSION, "checksum": checksum(body), "body": body})
 

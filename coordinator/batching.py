@@ -1,0 +1,84 @@
+"""Turns many callers' items into few calls."""
+
+import asyncio
+from collections import deque
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from segrank.ranking.errors import Overloaded
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+@dataclass(slots=True)
+class _Caller(Generic[Item, Result]):
+    items: Sequence[Item]
+    done: asyncio.Future[list[Result | Exception]]
+
+
+class Batcher(Generic[Item, Result]):
+    """A batch leaves at once while fewer than `in_flight` are running, and grows while they run.
+
+    `run` returns one result or exception for each item. If it raises, that is every item's result.
+    """
+
+    def __init__(
+        self,
+        run: Callable[[list[Item]], Awaitable[Sequence[Result | Exception]]],
+        *,
+        in_flight: int,
+        max_batch: int,
+        max_queued: int | None = None,
+    ) -> None:
+        self._run = run
+        self._in_flight = in_flight
+        self._max_batch = max_batch
+        self._max_queued = max_queued
+        self._waiting: deque[_Caller[Item, Result]] = deque()
+        self._runners: set[asyncio.Task[None]] = set()
+        self._active = 0
+        self.queued = 0
+
+    def submit(self, items: Sequence[Item]) -> asyncio.Future[list[Result | Exception]]:
+        """Queue items that stay together in one batch. Raises `Overloaded` if the queue is full."""
+        if self._max_queued is not None and self.queued and self.queued + len(items) > self._max_queued:
+            raise Overloaded(f"{self.queued} requests are already waiting; retry later or add workers")
+        loop = asyncio.get_running_loop()
+        caller: _Caller[Item, Result] = _Caller(items, loop.create_future())
+        self._waiting.append(caller)
+        self.queued += len(items)
+        if self._active < self._in_flight:
+            self._active += 1
+            runner = loop.create_task(self._drain())
+            self._runners.add(runner)
+            runner.add_done_callback(self._runners.discard)
+        return caller.done
+
+    def _next_batch(self) -> list[_Caller[Item, Result]]:
+        callers: list[_Caller[Item, Result]] = []
+        size = 0
+        while self._waiting and (not callers or size + len(self._waiting[0].items) <= self._max_batch):
+            caller = self._waiting.popleft()
+            self.queued -= len(caller.items)
+            if not caller.done.cancelled():
+                callers.append(caller)
+                size += len(caller.items)
+        return callers
+
+    async def _drain(self) -> None:
+        try:
+            while callers := self._next_batch():
+                items = [item for caller in callers for item in caller.items]
+                try:
+                    results = list(await self._run(items))
+                except Exception as error:
+                    results = [error] * len(items)
+                start = 0
+                for caller in callers:
+                    if not caller.done.cancelled():
+                        caller.done.set_result(results[start : start + len(caller.items)])
+                    start += len(caller.items)
+        finally:
+            self._active -= 1
