@@ -39,7 +39,10 @@ class SegmentEntry(NamedTuple):
 
 @dataclass(frozen=True)
 class Manifest:
-    """`commit` is unique even if a collection is dropped and made again. `receipts` are this commit's write results."""
+    """`commit` is unique even if a collection is dropped and made again, and `parent` is the commit before it.
+
+    `receipts` are the results of this commit's writes, by write id.
+    """
 
     version: int
     commit: str
@@ -48,6 +51,7 @@ class Manifest:
     segment_rows: int | None = None
     next_id: int = 0
     receipts: dict[str, Any] = field(default_factory=dict)
+    parent: str = ""
 
     @cached_property
     def by_name(self) -> dict[str, SegmentEntry]:
@@ -57,9 +61,15 @@ class Manifest:
     def live(self) -> int:
         return sum(entry.live for entry in self.segments)
 
+    @property
+    def files(self) -> set[str]:
+        """The data files that this version needs."""
+        return {*self.by_name, *(entry.deletions.file for entry in self.segments if entry.deletions)}
+
     def encode(self) -> bytes:
         schema = pack(self.schema.plain())
-        body = pack([self.version, self.commit, schema, self.segments, self.segment_rows, self.next_id, self.receipts])
+        rest = [self.segment_rows, self.next_id, self.receipts, self.parent]
+        body = pack([self.version, self.commit, schema, self.segments, *rest])
         return pack({"format": FORMAT_VERSION, "checksum": checksum(body), "body": body})
 
     @classmethod

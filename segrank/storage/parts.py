@@ -21,7 +21,7 @@ class Part(NamedTuple):
     checksum: int
 
 
-def checksum(data: bytes | pa.Buffer) -> int:
+def checksum(data: bytes | memoryview | pa.Buffer) -> int:
     return xxhash.xxh3_64_intdigest(memoryview(data))
 
 
@@ -36,16 +36,20 @@ def write_parts(store: Store, file: str, tables: Mapping[str, pa.Table]) -> dict
     return parts
 
 
+def check_part(store: Store, part: Part, data: memoryview) -> None:
+    if len(data) < part.length:
+        raise CorruptData(f"{store.uri}/{part.file} is truncated")
+    if checksum(data) != part.checksum:
+        raise CorruptData(f"{store.uri}/{part.file} is damaged: its checksum does not match")
+
+
 def read_part(store: Store, part: Part) -> dict[str, pa.Array]:
     """Return a part's columns without copying them, or raise `CorruptData` naming the file."""
     try:
         buffer = store.map(*part)
     except FileNotFoundError:
         raise CorruptData(f"{store.uri}/{part.file} is missing") from None
-    if buffer.size < part.length:
-        raise CorruptData(f"{store.uri}/{part.file} is truncated")
-    if checksum(buffer) != part.checksum:
-        raise CorruptData(f"{store.uri}/{part.file} is damaged: its checksum does not match")
+    check_part(store, part, memoryview(buffer))
     table = pa.ipc.open_stream(buffer).read_all()
     return {
         name: column.chunk(0) if column.num_chunks else column.combine_chunks()

@@ -1,7 +1,6 @@
 """Where a collection's files live: a directory, or a prefix in object storage."""
 
 import os
-import shutil
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -41,7 +40,8 @@ class Store(Protocol):
     def delete(self, name: str) -> None:
         """Remove a file, if it is there."""
 
-    def delete_all(self) -> None: ...
+    def prune(self, folders: Iterable[str]) -> None:
+        """Remove these folders and then the store's own, where they are empty."""
 
 
 def open_store(uri: str) -> Store:
@@ -63,7 +63,10 @@ def _sync_folder(folder: Path) -> None:
 def _make_folder(folder: Path) -> None:
     if not folder.is_dir():
         _make_folder(folder.parent)
-        folder.mkdir(exist_ok=True)
+        try:
+            folder.mkdir(exist_ok=True)
+        except FileExistsError:
+            raise StorageError(f"{folder} is a file, not a folder") from None
         _sync_folder(folder.parent)
 
 
@@ -107,10 +110,14 @@ class LocalStore:
             return file.read_buffer(length)
 
     def stamp(self, name: str) -> str | None:
-        with self._reporting("read", name) as path, suppress(FileNotFoundError, NotADirectoryError):
-            status = path.stat()
-            return f"{status.st_ino}-{status.st_mtime_ns}"
-        return None
+        # Every search asks twice, and pathlib would triple the cost.
+        try:
+            status = os.stat(f"{self.uri}/{name}")  # noqa: PTH116
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except OSError as error:
+            raise StorageError(f"cannot read {self.uri}/{name}: {error.strerror}") from None
+        return f"{status.st_ino}-{status.st_mtime_ns}"
 
     def files(self, folder: str) -> list[Listed]:
         found = []
@@ -128,6 +135,13 @@ class LocalStore:
         with self._reporting("delete", name) as path:
             path.unlink(missing_ok=True)
 
-    def delete_all(self) -> None:
-        with self._reporting("delete", "") as path, suppress(FileNotFoundError):
-            shutil.rmtree(path)
+    def prune(self, folders: Iterable[str]) -> None:
+        for folder in (*folders, ""):
+            with suppress(OSError):
+                (self._root / folder).rmdir()
+
+    def move_to(self, other: "LocalStore") -> None:
+        """Rename the whole folder, atomically. It never replaces a folder that holds anything."""
+        with self._reporting("rename", "") as path:
+            path.rename(other._root)
+            _sync_folder(path.parent)
