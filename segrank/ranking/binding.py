@@ -1,0 +1,117 @@
+"""Rules bound to the columns of some rows, in the form that the scoring kernels read."""
+
+import math
+from collections.abc import Sequence
+from functools import reduce
+from itertools import count
+
+import numpy as np
+import pyarrow as pa
+import xxhash
+
+from segrank.ranking import scoring
+from segrank.ranking.native import Array, address
+from segrank.ranking.rows import Rows
+from segrank.ranking.rules import BoostStage, Function, Rules, unpack_filter
+
+
+def filter_mask(filters: Sequence[bytes], rows: Rows) -> Array | None:
+    """Return which rows pass every filter, or None if there are no filters."""
+
+    def one(packed: bytes) -> Array:
+        return rows.derived(("filter", packed), lambda: unpack_filter(packed, rows.schema).mask(rows))
+
+    return reduce(np.logical_and, map(one, filters)) if filters else None
+
+
+def numbers(rows: Rows, field: str) -> Array:
+    """Return a numeric or timestamp column as float64, with NaN for null."""
+
+    def build() -> Array:
+        column = rows.column(field)
+        column = column.view(pa.int64()) if pa.types.is_timestamp(column.type) else column
+        return np.ascontiguousarray(column.to_numpy(zero_copy_only=False), np.float64)
+
+    return rows.derived(("numbers", field), build)
+
+
+def _random_keys(rows: Rows, field: str) -> Array:
+    def build() -> Array:
+        column = rows.column(field)
+        if pa.types.is_integer(column.type):
+            return np.asarray((column.fill_null(0) if column.null_count else column).to_numpy())
+        texts = column.fill_null("").view(pa.large_binary()).to_pylist()
+        return np.fromiter(map(xxhash.xxh3_64_intdigest, texts), np.uint64, rows.count)
+
+    return rows.derived(("random keys", field), build)
+
+
+def _matches(function: Function, rows: Rows) -> Array | None:
+    """A function does not match a row that lacks a value it reads."""
+    mask = filter_mask([function.filter] if function.filter else [], rows)
+    for field in (function.random_field, function.value_field if math.isnan(function.missing) else None):
+        if field and rows.column(field).null_count:
+            present = rows.column(field).is_valid().to_numpy(zero_copy_only=False)
+            mask = present if mask is None else mask & present
+    return mask
+
+
+class Binding:
+    """`stages` is a STAGE array; `functions[i]` and `matches[i]` belong to stage i."""
+
+    def __init__(self, rules: Rules, rows: Rows) -> None:
+        self.functions: list[Array] = []
+        self.matches: list[list[Array | None]] = []
+        self._held: list[Array | None] = []
+        self._seed_slots = count()
+        records: list[tuple[float, ...]] = []
+        for stage in rules.stages:
+            functions = stage.functions if isinstance(stage, BoostStage) else ()
+            masks = [_matches(function, rows) for function in functions]
+            bound = [self._bind(function, mask, rows) for function, mask in zip(functions, masks, strict=True)]
+            self.matches.append(masks)
+            self.functions.append(np.array(bound, scoring.FUNCTION))
+            head = (scoring.STAGE_CODES[stage[0]], scoring.METRIC_CODES[stage.normalize], rows.count)
+            if isinstance(stage, BoostStage):
+                fold = scoring.STAGE_CODES[stage.function_mode]
+                records.append((*head, address(self.functions[-1]), len(functions), fold, 0, 0, 0, 0, 0, 0))
+            else:
+                curve = (stage.origin, stage.scale, stage.offset, stage.decay, math.log(stage.decay))
+                records.append((*head, 0, 0, 0, self._hold(numbers(rows, stage.field)), *curve))
+        self.stages = np.array(records, scoring.STAGE)
+
+    def _hold(self, array: Array | None) -> int:
+        self._held.append(array)
+        return address(array)
+
+    def _bind(self, function: Function, mask: Array | None, rows: Rows) -> tuple[float, ...]:
+        return (
+            function.weight,
+            address(mask),
+            self._hold(_random_keys(rows, function.random_field)) if function.random_field else 0,
+            next(self._seed_slots) if function.random_field else 0,
+            self._hold(numbers(rows, function.value_field)) if function.value_field else 0,
+            scoring.MODIFIER_CODES[function.modifier],
+            function.cap,
+            function.missing,
+        )
+
+    @property
+    def nbytes(self) -> int:
+        """Counts its masks; whole columns are shared with every other rule that reads them."""
+        arrays = [*self._held, *(mask for masks in self.matches for mask in masks)]
+        return sum(array.nbytes for array in arrays if array is not None and array.dtype == bool) + 1024
+
+    def scores(self, rows: Array, raw: Array, seeds: Sequence[int]) -> Array:
+        """Return the final scores of these rows."""
+        seed_array = np.array([*seeds, 0], np.int64)
+        return scoring.final_scores(self.stages, np.array(rows, np.int64), np.array(raw, np.float64), address(seed_array))
+
+    def trace(self, row: int, raw: float, seeds: Sequence[int]) -> list[tuple[float, float, float, Array]]:
+        """Return `scoring.trace_stage` for each stage in turn."""
+        seed_array = np.array([*seeds, 0], np.int64)
+        steps = []
+        for index in range(len(self.stages)):
+            steps.append(scoring.trace_stage(self.stages[index : index + 1], row, address(seed_array), raw))
+            raw = steps[-1][2]
+        return steps

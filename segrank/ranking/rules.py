@@ -1,0 +1,186 @@
+"""Filters, boosts and decays, checked against a schema and reduced to plain data that a worker can cache by."""
+
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from segrank.ranking.codec import pack, unpack
+from segrank.ranking.errors import InvalidRequest, shown
+from segrank.ranking.filters import Filter, compile_filter
+from segrank.ranking.request import Boost, Decay, Ruled
+from segrank.ranking.schema import Metric, Schema
+from segrank.ranking.times import parse_duration, parse_time
+
+Params = dict[str, Any] | None
+
+
+class Function(NamedTuple):
+    weight: float
+    filter: bytes | None
+    random_field: str | None
+    value_field: str | None
+    modifier: str = "none"
+    cap: float = math.inf
+    missing: float = math.nan
+
+
+class BoostStage(NamedTuple):
+    """`normalize` is the metric by which the score is mapped to [0, 1] before the stage, if it is."""
+
+    mode: str
+    normalize: Metric | None
+    function_mode: str
+    functions: tuple[Function, ...]
+
+
+class DecayStage(NamedTuple):
+    """Times are in microseconds."""
+
+    function: str
+    normalize: Metric | None
+    field: str
+    origin: float
+    scale: float
+    offset: float
+    decay: float
+
+
+def pack_filter(compiled: Filter) -> bytes:
+    return pack([compiled.text, compiled.params])
+
+
+def unpack_filter(packed: bytes, schema: Schema) -> Filter:
+    text, params = unpack(packed)
+    compiled = compile_filter(text, params, schema)
+    assert compiled is not None
+    return compiled
+
+
+@dataclass(frozen=True)
+class Rules:
+    """Everything that turns raw scores into a ranking, except the seeds, which may change with every request."""
+
+    metric: Metric | None
+    filters: tuple[bytes, ...] = ()
+    stages: tuple[BoostStage | DecayStage, ...] = ()
+
+    @cached_property
+    def unmapped_metric(self) -> Metric | None:
+        """The metric that final scores are still in, or None once a stage has normalised them."""
+        return None if any(stage.normalize for stage in self.stages) else self.metric
+
+    @property
+    def sign(self) -> float:
+        """What to multiply a final score by so that larger is better."""
+        return -1.0 if self.unmapped_metric == "L2" else 1.0
+
+    @cached_property
+    def packed(self) -> bytes:
+        return pack([self.metric, self.filters, self.stages])
+
+    @classmethod
+    def from_packed(cls, packed: bytes) -> "Rules":
+        metric, filters, stages = unpack(packed)
+        return cls(metric, tuple(filters), tuple(map(_stage_from_plain, stages)))
+
+    def scoring_fields(self, schema: Schema) -> set[str]:
+        """Return the fields that the stages read."""
+        fields: set[str] = set()
+        for stage in self.stages:
+            if isinstance(stage, DecayStage):
+                fields.add(stage.field)
+                continue
+            for function in stage.functions:
+                fields.update(name for name in (function.random_field, function.value_field) if name)
+                fields.update(unpack_filter(function.filter, schema).fields if function.filter else ())
+        return fields
+
+
+def _stage_from_plain(plain: list[Any]) -> BoostStage | DecayStage:
+    if len(plain) == len(DecayStage._fields):
+        return DecayStage(*plain)
+    mode, normalize, function_mode, functions = plain
+    return BoostStage(mode, normalize, function_mode, tuple(Function(*function) for function in functions))
+
+
+def resolve_filters(schema: Schema, texts: Sequence[str | None], params: Params) -> tuple[bytes, ...]:
+    compiled = (compile_filter(text, params, schema) for text in texts if text)
+    return tuple(pack_filter(found) for found in compiled if found)
+
+
+def resolve_rules(
+    schema: Schema, metric: Metric | None, levels: Sequence[Ruled], params: Params, filters: tuple[bytes, ...] = ()
+) -> Rules:
+    """Order the stages: each level's boost, then its decay. The score is mapped by its metric at most once."""
+    stages: list[BoostStage | DecayStage] = []
+    unmapped = metric
+    for level in levels:
+        if metric is None and ((level.boost and level.boost.normalizes) or (level.decay and level.decay.norm_score)):
+            raise InvalidRequest("norm_score maps a score by its metric, and a fused score has none")
+        if boost := level.boost:
+            functions = tuple(_resolve_function(schema, function, params) for function in boost.functions)
+            normalize = unmapped if boost.normalizes else None
+            stages.append(BoostStage(boost.boost_mode, normalize, boost.function_mode, functions))
+            unmapped = None if normalize else unmapped
+        if decay := level.decay:
+            normalize = unmapped if decay.norm_score or unmapped == "L2" else None
+            stages.append(_resolve_decay(schema, decay, normalize))
+            unmapped = None if normalize else unmapped
+    return Rules(metric, filters, tuple(stages))
+
+
+def seeds_of(levels: Sequence[Ruled]) -> tuple[int | None, ...]:
+    """Return the seed of each random function in stage order; None asks for the request's fresh one."""
+    functions = [function for level in levels if level.boost for function in level.boost.functions]
+    return tuple(function.random_score.seed for function in functions if function.random_score)
+
+
+def _field_of_kind(schema: Schema, name: str, user: str, kinds: tuple[str, ...]) -> str:
+    try:
+        kind = schema[name].kind
+    except InvalidRequest as error:
+        raise InvalidRequest(f"{user}: {error}") from None
+    if kind not in kinds:
+        raise InvalidRequest(f"{user} needs a field of kind {' or '.join(kinds)}, and {name!r} is {kind}")
+    return name
+
+
+def _resolve_function(schema: Schema, boost: Boost, params: Params) -> Function:
+    matches = next(iter(resolve_filters(schema, [boost.filter], params)), None)
+    random_field = None
+    if boost.random_score:
+        random_field = _field_of_kind(schema, boost.random_score.field or schema.key, "random_score", ("int", "string"))
+    if not (value := boost.field_value):
+        return Function(boost.weight, matches, random_field, None)
+    field = _field_of_kind(schema, value.field, "field_value", ("int", "float"))
+    cap = math.inf if value.cap is None else value.cap
+    missing = math.nan if value.missing is None else value.missing
+    return Function(boost.weight, matches, random_field, field, value.modifier, cap, missing)
+
+
+def _resolve_decay(schema: Schema, decay: Decay, normalize: Metric | None) -> DecayStage:
+    field = _field_of_kind(schema, decay.field, "decay", ("int", "float", "timestamp"))
+    is_time = schema[field].kind == "timestamp"
+
+    def measure(option: str) -> float:
+        value = getattr(decay, option)
+        if isinstance(value, float) and (not is_time or (option == "offset" and value == 0)):
+            return value
+        if isinstance(value, float) or not is_time:
+            expected = 'a date or "now"' if option == "origin" else 'a duration such as "30d"'
+            raise InvalidRequest(
+                f"decay {option} on the {schema[field].kind} field {field!r} must be "
+                f"{expected if is_time else 'a number'}, not {shown(value)}"
+            )
+        if option != "origin":
+            return float(parse_duration(value))
+        # Whole seconds, so that concurrent requests share one rule set.
+        return int(time.time()) * 1e6 if value == "now" else float(parse_time(value))
+
+    origin, scale, offset = map(measure, ("origin", "scale", "offset"))
+    if scale <= 0 or offset < 0:
+        raise InvalidRequest("decay scale must be above 0, and its offset at least 0")
+    return DecayStage(decay.function, normalize, field, origin, scale, offset, decay.decay)

@@ -1,0 +1,202 @@
+"""The arithmetic of every rule, in float64 and in a fixed order.
+
+Rules map a range of scores to a range of scores. A scan passes its bounds through them, and a final score is the
+same call on a range of one point, so the two cannot disagree.
+"""
+
+import math
+
+import numpy as np
+
+from segrank.ranking.native import ADDRESS, Array, Record, inlined, kernel, routine, view
+
+NO_METRIC, COSINE, IP, L2, BM25 = range(5)
+METRIC_CODES = {None: NO_METRIC, "COSINE": COSINE, "IP": IP, "L2": L2, "BM25": BM25}
+MULTIPLY, SUM, GAUSS, EXP, LINEAR = range(5)
+STAGE_CODES = {"multiply": MULTIPLY, "sum": SUM, "gauss": GAUSS, "exp": EXP, "linear": LINEAR}
+UNMODIFIED, LOG1P, SQRT = range(3)
+MODIFIER_CODES = {"none": UNMODIFIED, "log1p": LOG1P, "sqrt": SQRT}
+
+MAX_STAGES = 4
+"""A stream's boost and decay, then the request's."""
+LARGEST = 1e300
+"""Scores saturate here, so that infinity times zero cannot make a NaN."""
+
+FUNCTION = np.dtype([
+    ("weight", "f8"), ("matches", ADDRESS), ("random_keys", ADDRESS), ("seed_slot", "i8"),
+    ("values", ADDRESS), ("modifier", "i8"), ("cap", "f8"), ("missing", "f8"),
+])  # fmt: skip
+STAGE = np.dtype([
+    ("kind", "i8"), ("normalize", "i8"), ("rows", "i8"),
+    ("functions", ADDRESS), ("function_count", "i8"), ("fold", "i8"),
+    ("values", ADDRESS), ("origin", "f8"), ("scale", "f8"), ("offset", "f8"), ("decay", "f8"), ("log_decay", "f8"),
+])  # fmt: skip
+
+
+def bm25_impact(frequency: Record, length: Record, average_length: float, k1: float, b: float) -> Record:
+    """Return what a term adds to a row's score for each unit of idf. Takes numbers or arrays."""
+    return frequency * (k1 + 1.0) / (frequency + k1 * (1.0 - b + b * length / average_length))
+
+
+@inlined
+def normalized(score: float, metric: int) -> float:
+    """Map a score to [0, 1], larger being better, as Milvus does. Nothing is clamped."""
+    if metric == COSINE:
+        return (1.0 + score) / 2.0
+    if metric == NO_METRIC:
+        return score
+    angle = math.atan(score) / math.pi
+    if metric == IP:
+        return 0.5 + angle
+    return 2.0 * angle if metric == BM25 else 1.0 - 2.0 * angle
+
+
+@inlined
+def _rotated(bits: np.uint64, by: int) -> np.uint64:
+    return (bits << np.uint64(by)) | (bits >> np.uint64(64 - by))
+
+
+@inlined
+def _mixed(bits: np.uint64) -> np.uint64:
+    shift = np.uint64(33)
+    bits = (bits ^ (bits >> shift)) * np.uint64(0xFF51AFD7ED558CCD)
+    bits = (bits ^ (bits >> shift)) * np.uint64(0xC4CEB9FE1A85EC53)
+    return bits ^ (bits >> shift)
+
+
+@routine
+def random_value(key: np.uint64, seed: np.uint64) -> float:
+    """Milvus's `random_score`: one MurmurHash3 block with its own starting state, rounded to float32."""
+    c1, c2, five = np.uint64(0x87C37B91114253D5), np.uint64(0x4CF5AD432745937F), np.uint64(5)
+    a = (_rotated(key ^ seed ^ (_rotated(key * c1, 31) * c2), 27) + seed) * five + np.uint64(0x52DCE729)
+    b = (_rotated(seed ^ (_rotated(seed * c2, 33) * c1), 31) + a) * five + np.uint64(0x38495AB5)
+    a ^= np.uint64(16)
+    b ^= np.uint64(16)
+    a += b
+    b += a
+    return np.float64(np.float32(((_mixed(a) + _mixed(b)) & np.uint64(2**52 - 1)) / 2.0**52))
+
+
+@inlined
+def _finite(value: float) -> float:
+    return min(max(value, -LARGEST), LARGEST)
+
+
+@inlined
+def combined(mode: int, low: float, high: float, by_low: float, by_high: float) -> tuple[float, float]:
+    """Add or multiply two ranges."""
+    if mode == SUM:
+        return _finite(low + by_low), _finite(high + by_high)
+    a, b, c, d = low * by_low, low * by_high, high * by_low, high * by_high
+    return _finite(min(min(a, b), min(c, d))), _finite(max(max(a, b), max(c, d)))
+
+
+@inlined
+def identity(mode: int) -> float:
+    return 0.0 if mode == SUM else 1.0
+
+
+@inlined
+def field_factor(function: Record, value: float) -> float:
+    if math.isnan(value):
+        value = function.missing
+    if function.modifier == LOG1P:
+        value = math.log1p(max(value, 0.0))
+    elif function.modifier == SQRT:
+        value = math.sqrt(max(value, 0.0))
+    return _finite(min(value, function.cap))
+
+
+@inlined
+def function_matches(function: Record, rows: int, row: int) -> bool:
+    return bool(function.matches == 0 or view(function.matches, rows, np.bool_)[row])
+
+
+@inlined
+def function_value(function: Record, rows: int, row: int, seeds: int) -> tuple[float, float]:
+    """Return what a matching function yields. With no `seeds` address, the range that any seed could give."""
+    low = high = function.weight
+    if function.random_keys:
+        least, most = 0.0, 1.0
+        if seeds:
+            seed = view(seeds, function.seed_slot + 1, np.uint64)[function.seed_slot]
+            least = most = random_value(view(function.random_keys, rows, np.uint64)[row], seed)
+        low, high = combined(MULTIPLY, low, high, least, most)
+    if function.values:
+        factor = field_factor(function, view(function.values, rows, np.float64)[row])
+        low, high = combined(MULTIPLY, low, high, factor, factor)
+    return low, high
+
+
+@inlined
+def _decay_factor(stage: Record, value: float) -> float:
+    if math.isnan(value):
+        return 1.0
+    distance: float = max(0.0, abs(value - stage.origin) - stage.offset) / stage.scale
+    if stage.kind == LINEAR:
+        return max(0.0, 1.0 - np.float64(1.0 - stage.decay) * distance)
+    return math.exp(stage.log_decay * (distance * distance if stage.kind == GAUSS else distance))
+
+
+@routine
+def stage_value(stage: Record, row: int, seeds: int) -> tuple[float, float]:
+    """Return a row's decay factor or folded boost; for a row that matches no function, what changes nothing."""
+    if stage.kind >= GAUSS:
+        factor = _decay_factor(stage, view(stage.values, stage.rows, np.float64)[row])
+        return factor, factor
+    low = high = identity(stage.fold)
+    matched = False
+    functions = view(stage.functions, stage.function_count, FUNCTION)
+    for index in range(len(functions)):
+        if function_matches(functions[index], stage.rows, row):
+            matched = True
+            least, most = function_value(functions[index], stage.rows, row, seeds)
+            low, high = combined(stage.fold, low, high, least, most)
+    return (low, high) if matched else (identity(stage.kind), identity(stage.kind))
+
+
+@inlined
+def _decayed(score: float, factor: float) -> float:
+    # Scaling a negative score by less than 1 would promote it.
+    return _finite(score * factor if score >= 0.0 else score * (2.0 - factor))
+
+
+@routine
+def staged(stage: Record, low: float, high: float, value_low: float, value_high: float) -> tuple[float, float]:
+    """Apply one stage, whose value lies in a range, to a range of scores."""
+    if stage.normalize:
+        one, other = normalized(low, stage.normalize), normalized(high, stage.normalize)
+        low, high = min(one, other), max(one, other)
+    if stage.kind >= GAUSS:
+        return _decayed(low, value_low), _decayed(high, value_high)
+    return combined(stage.kind, low, high, value_low, value_high)
+
+
+@inlined
+def score_range(stages: Array, row: int, seeds: int, low: float, high: float) -> tuple[float, float]:
+    """Return the range of a row's final score, given the range of its raw score."""
+    for index in range(len(stages)):
+        value_low, value_high = stage_value(stages[index], row, seeds)
+        low, high = staged(stages[index], low, high, value_low, value_high)
+    return low, high
+
+
+@kernel
+def final_scores(stages: Array, rows: Array, raw: Array, seeds: int) -> Array:
+    scores = np.empty(len(rows))
+    for index in range(len(rows)):
+        scores[index] = score_range(stages, rows[index], seeds, raw[index], raw[index])[0]
+    return scores
+
+
+@kernel
+def trace_stage(stage_at: Array, row: int, seeds: int, score: float) -> tuple[float, float, float, Array]:
+    """Return one stage's normalised input, value and output, and what each function yielded (NaN: no match)."""
+    stage = stage_at[0]
+    functions = view(stage.functions, stage.function_count, FUNCTION)
+    yielded = np.full(len(functions), np.nan)
+    for index in range(len(functions)):
+        if function_matches(functions[index], stage.rows, row):
+            yielded[index] = function_value(functions[index], stage.rows, row, seeds)[0]
+    value = stage_value(stage, row, seeds)[0]
+    return normalized(score, stage.normalize), value, staged(stage, score, score, value, value)[0], yielded

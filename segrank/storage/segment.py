@@ -1,0 +1,101 @@
+"""Reads one segment. Each part is mapped and verified when it is first used."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from segrank.ranking.rows import Rows
+from segrank.ranking.schema import Schema
+from segrank.storage.manifest import SegmentEntry
+from segrank.storage.parts import read_part
+from segrank.storage.postings import term_ids
+from segrank.storage.store import Store
+
+
+def part_name(kind: str, field: str) -> str:
+    return f"{kind}/{field}"
+
+
+def dense_matrix(column: pa.Array) -> NDArray[np.float32]:
+    """View a dense column as rows × dimensions. What a null row holds is undefined."""
+    dim, values = column.type.list_size, column.values
+    start = (values.offset + column.offset * dim) * 4
+    return np.frombuffer(values.buffers()[1], np.float32, len(column) * dim, start).reshape(-1, dim)
+
+
+def read_dead(store: Store, entry: SegmentEntry) -> NDArray[np.bool_] | None:
+    """Return which rows are deleted, or None if none is."""
+    if entry.deletions is None:
+        return None
+    bits = np.frombuffer(read_part(store, entry.deletions)["dead"].buffers()[1], np.uint8)
+    return np.unpackbits(bits, count=entry.rows, bitorder="little").view(bool)
+
+
+class Segment(Rows):
+    """All the rows that were written, deleted or not: deletions belong to a version."""
+
+    def __init__(self, store: Store, schema: Schema, entry: SegmentEntry) -> None:
+        super().__init__(schema, entry.rows)
+        self.name = entry.name
+        self._store = store
+        self._entry = entry
+        self._parts: dict[tuple[str, str], dict[str, pa.Array]] = {}
+
+    def stores(self, field: str) -> bool:
+        """A field added after the segment was written is not stored in it."""
+        return part_name("column", field) in self._entry.parts
+
+    def part(self, kind: str, field: str) -> dict[str, pa.Array]:
+        if (found := self._parts.get((kind, field))) is None:
+            read = read_part(self._store, self._entry.parts[part_name(kind, field)])
+            # Kernels hold addresses into a part, so two threads must end up with the same one.
+            found = self._parts.setdefault((kind, field), read)
+        return found
+
+    def open_all(self) -> None:
+        for name in self._entry.parts:
+            self.part(*name.split("/", 1))
+
+    def column(self, name: str) -> pa.Array:
+        if self.stores(name):
+            return self.part("column", name)["values"]
+        return self.derived(("filled", name), lambda: self.schema[name].filled(self.count))
+
+    @property
+    def keys(self) -> pa.Array:
+        return self.column(self.schema.key)
+
+    def position(self, keys: pa.Array, side: str = "left") -> NDArray[np.int64]:
+        """Return where each key would go among the segment's."""
+        return np.asarray(pc.search_sorted(self.keys, keys.cast(self.keys.type), side=side).to_numpy(), np.int64)
+
+    def find(self, keys: pa.Array) -> NDArray[np.int64]:
+        """Return each key's row, or -1."""
+        rows = np.minimum(self.position(keys), self.count - 1)
+        return np.where(pc.equal(self.keys.take(rows), keys).to_numpy(zero_copy_only=False), rows, -1)
+
+    def table(self, names: Sequence[str] | None = None, rows: NDArray[np.integer] | None = None) -> pa.Table:
+        """Return some rows of some fields; by default all that are stored."""
+        if names is None:
+            names = [name for name in self.schema.by_name if self.stores(name)]
+        table = pa.table({name: self.column(name) for name in names})
+        return table if rows is None else table.take(rows)
+
+    def term_positions(self, field: str, terms: NDArray[np.uint64]) -> NDArray[np.int64]:
+        """Return each term's place in the field's dictionary, or -1."""
+        known = self.part("terms", field)["term"].to_numpy()
+        if not len(known):
+            return np.full(len(terms), -1)
+        places = np.minimum(np.searchsorted(known, terms), len(known) - 1)
+        return np.where(known[places] == terms, places, -1)
+
+    def rows_with_token(self, field: str, token: str) -> NDArray[np.int32] | None:
+        if not (self.schema[field].analyzer and self.stores(field)):
+            return None
+        place = self.term_positions(field, term_ids([token.encode()]))[0]
+        if place < 0:
+            return np.empty(0, np.int32)
+        return np.asarray(self.part("postings", field)["rows"][place].values.to_numpy())

@@ -1,0 +1,295 @@
+"""Keeps one query's best k rows.
+
+A scan offers rows with bounds on their raw score. The k-th best lower bound rules out most rows; the others wait,
+and are scored exactly, most promising first, until none that is left could enter.
+"""
+
+import math
+
+import numpy as np
+
+from segrank.ranking.fusion import HIT
+from segrank.ranking.native import CACHE_LINE, Array, Record, inlined, prefetch, routine, view
+from segrank.ranking.scoring import BM25, COSINE, L2, STAGE, bm25_impact, score_range, staged
+from segrank.workers.records import MATCHED, RULED, SEGMENT
+
+_bm25_impact = inlined(bm25_impact)
+
+
+@inlined
+def segment_of(query: Record, index: int) -> Record:
+    return view(query.segments, query.segment_count, SEGMENT)[index]
+
+
+@inlined
+def ruled_of(query: Record, index: int) -> Record:
+    return view(query.ruled, query.segment_count, RULED)[index]
+
+
+@inlined
+def _dense_term(metric: int, asked: float, stored: float) -> float:
+    return (asked - stored) * (asked - stored) if metric == L2 else asked * stored
+
+
+@inlined
+def _sum_over_dimensions(metric: int, asked: Array, stored: Array) -> float:
+    # Four running sums in a fixed order: as repeatable as one, and not bound by the latency of an addition.
+    a = b = c = d = 0.0
+    whole = len(asked) // 4
+    for group in range(whole):
+        at = 4 * group
+        a += _dense_term(metric, np.float64(asked[at]), np.float64(stored[at]))
+        b += _dense_term(metric, np.float64(asked[at + 1]), np.float64(stored[at + 1]))
+        c += _dense_term(metric, np.float64(asked[at + 2]), np.float64(stored[at + 2]))
+        d += _dense_term(metric, np.float64(asked[at + 3]), np.float64(stored[at + 3]))
+    for at in range(4 * whole, len(asked)):
+        a += _dense_term(metric, np.float64(asked[at]), np.float64(stored[at]))
+    return (a + b) + (c + d)
+
+
+@routine
+def vector_norm(vector: Array) -> float:
+    return math.sqrt(_sum_over_dimensions(COSINE, vector, vector))
+
+
+@routine
+def _dense_score(query: Record, segment: Record, row: int) -> float:
+    asked = view(query.values, query.size, np.float32)
+    stored = view(segment.vectors + 4 * row * query.size, query.size, np.float32)
+    if query.metric == L2:
+        return _sum_over_dimensions(L2, asked, stored)
+    product = _sum_over_dimensions(COSINE, asked, stored)
+    if query.metric != COSINE:
+        return product
+    norms: float = query.norm * vector_norm(stored)
+    return product / norms if norms else 0.0
+
+
+@routine
+def _sparse_score(query: Record, segment: Record, row: int) -> float:
+    """Sum in the order of term ids. NaN if the row shares no term with the query."""
+    offsets = view(segment.forward_offsets, segment.rows + 1, np.int64)
+    start, size = offsets[row], offsets[row + 1] - offsets[row]
+    places = view(segment.forward_terms + 4 * start, size, np.int32)
+    values = view(segment.forward_values + 4 * start, size, np.float32)
+    matched = view(query.matched, query.matched_count, MATCHED)
+    total, shared, at = 0.0, False, 0
+    for index in range(len(matched)):
+        while at < size and places[at] < matched[index].place:
+            at += 1
+        if at < size and places[at] == matched[index].place:
+            value = np.float64(values[at])
+            if query.metric == BM25:
+                length = np.float64(view(segment.lengths, segment.rows, np.int32)[row])
+                value = _bm25_impact(value, length, query.average_length, query.k1, query.b)
+            total += matched[index].weight * value
+            shared = True
+    return total if shared else np.nan
+
+
+@routine
+def _key_is_larger(query: Record, one: Record, other: Record) -> bool:
+    if one.segment == other.segment:
+        return bool(one.row > other.row)
+    first, second = segment_of(query, one.segment), segment_of(query, other.segment)
+    if not first.key_offsets:
+        return bool(view(first.keys, first.rows, np.int64)[one.row] > view(second.keys, second.rows, np.int64)[other.row])
+    left, right = _key_bytes(first, one.row), _key_bytes(second, other.row)
+    for index in range(min(len(left), len(right))):
+        if left[index] != right[index]:
+            return bool(left[index] > right[index])
+    return len(left) > len(right)
+
+
+@inlined
+def _key_bytes(segment: Record, row: int) -> Record:
+    offsets = view(segment.key_offsets, segment.rows + 1, np.int64)
+    return view(segment.keys + offsets[row], offsets[row + 1] - offsets[row], np.uint8)
+
+
+@inlined
+def _is_worse(query: Record, one: Record, other: Record) -> bool:
+    return bool(one.score < other.score or (one.score == other.score and _key_is_larger(query, one, other)))
+
+
+@routine
+def _sink(query: Record, heap: Array, size: int, at: int) -> None:
+    """Move the hit in the heap's spare last slot into position `at` or below it. The worst hit is the root."""
+    moving = heap[len(heap) - 1]
+    while (child := 2 * at + 1) < size:
+        if child + 1 < size and _is_worse(query, heap[child + 1], heap[child]):
+            child += 1
+        if not _is_worse(query, heap[child], moving):
+            break
+        heap[at] = heap[child]
+        at = child
+    heap[at] = moving
+
+
+@routine
+def _heapify(query: Record, heap: Array, size: int) -> None:
+    for at in range(size // 2 - 1, -1, -1):
+        heap[len(heap) - 1] = heap[at]
+        _sink(query, heap, size, at)
+
+
+@inlined
+def _pop(query: Record, heap: Array, size: int) -> None:
+    """Swap the root with the last of `size` hits, and mend the heap before it."""
+    heap[len(heap) - 1] = heap[size - 1]
+    heap[size - 1] = heap[0]
+    if size > 1:
+        _sink(query, heap, size - 1, 0)
+
+
+@routine
+def keep_best(query: Record, heap: Array, size: int, score: float, raw: float, segment: int, row: int) -> int:
+    """Add a hit to the best `len(heap) - 1`, and return their number. Once full, they are a heap."""
+    room = len(heap) - 1
+    hit = heap[size]
+    hit.score, hit.raw, hit.segment, hit.row = score, raw, segment, row
+    if size == room - 1:
+        _heapify(query, heap, room)
+    elif size == room and _is_worse(query, heap[0], hit):
+        _sink(query, heap, room, 0)
+    return min(size + 1, room)
+
+
+@inlined
+def _keep_low(query: Record, low: float) -> None:
+    """`lows` is a heap of k lower bounds, each of a different row, that starts full of -inf."""
+    lows = view(query.lows, query.k, np.float64)
+    at = 0
+    while (child := 2 * at + 1) < len(lows):
+        if child + 1 < len(lows):
+            child += lows[child + 1] < lows[child]
+        if lows[child] >= low:
+            break
+        lows[at] = lows[child]
+        at = child
+    lows[at] = low
+    query.threshold = max(query.threshold, lows[0])
+
+
+@inlined
+def _flipped_if(flip: bool, low: float, high: float) -> tuple[float, float]:
+    return (-high, -low) if flip else (low, high)
+
+
+@routine
+def merit_range(query: Record, ruled: Record, row: int, low: float, high: float) -> tuple[float, float]:
+    """Return the range of a row's merit, given the range of its nearness."""
+    low, high = _flipped_if(query.metric == L2, low, high)
+    low, high = score_range(view(ruled.stages, ruled.stage_count, STAGE), row, query.seeds, low, high)
+    return _flipped_if(query.sign < 0, low, high)
+
+
+@inlined
+def is_hopeless(query: Record, ruled: Record, box: int, nearness: float, threshold: float) -> bool:
+    """Is every row whose stage values lie in `box`, and that is at most this near, below the threshold?"""
+    if nearness <= query.above:
+        return True
+    stages, values = view(ruled.stages, ruled.stage_count, STAGE), view(box, 2 * ruled.stage_count, np.float64)
+    low, high = _flipped_if(query.metric == L2, min(query.least, nearness), nearness)
+    for index in range(len(stages)):
+        low, high = staged(stages[index], low, high, values[2 * index], values[2 * index + 1])
+    return _flipped_if(query.sign < 0, low, high)[1] < threshold
+
+
+@inlined
+def is_eligible(segment: Record, ruled: Record, row: int) -> bool:
+    if ruled.allowed and not view(ruled.allowed, segment.rows, np.bool_)[row]:
+        return False
+    return not (segment.dead and view(segment.dead, segment.rows, np.bool_)[row])
+
+
+@routine
+def admit(query: Record, index: int, row: int) -> None:
+    """Score an eligible row exactly, and keep it if it is among the best."""
+    segment = segment_of(query, index)
+    raw = _sparse_score(query, segment, row) if query.terms else _dense_score(query, segment, row)
+    nearness = -raw if query.metric == L2 else raw
+    if not query.above < nearness <= query.at_most:
+        return
+    merit = merit_range(query, ruled_of(query, index), row, nearness, nearness)[0]
+    if merit < query.threshold or merit > query.after_merit:
+        return
+    if merit == query.after_merit and row < view(query.after_rows, query.segment_count, np.int64)[index]:
+        return
+    hits = view(query.hits, query.k + 1, HIT)
+    query.hit_count = keep_best(query, hits, query.hit_count, merit, raw, index, row)
+    if query.hit_count == query.k:
+        query.threshold = max(query.threshold, hits[0].score)
+
+
+@inlined
+def prefetch_row(query: Record, index: int, row: int) -> None:
+    segment = segment_of(query, index)
+    if query.terms:
+        start = view(segment.forward_offsets, segment.rows + 1, np.int64)[row]
+        prefetch(segment.forward_terms + 4 * start)
+        prefetch(segment.forward_terms + 4 * start + CACHE_LINE)
+        prefetch(segment.forward_values + 4 * start)
+        prefetch(segment.lengths + 4 * row)
+    else:
+        for offset in range(0, min(4 * query.size, 16 * CACHE_LINE), CACHE_LINE):
+            prefetch(segment.vectors + 4 * row * query.size + offset)
+
+
+@routine
+def _drop_overtaken(query: Record) -> None:
+    pending = view(query.pending, query.pending_room + 1, HIT)
+    kept = 0
+    for at in range(query.pending_count):
+        pending[kept] = pending[at]
+        kept += -pending[at].score >= query.threshold
+    query.pending_count = kept
+
+
+@routine
+def settle(query: Record) -> None:
+    """Score the waiting rows. Their `score` is minus their upper bound, so that the most promising is the root."""
+    _drop_overtaken(query)
+    pending = view(query.pending, query.pending_room + 1, HIT)
+    size = query.pending_count
+    _heapify(query, pending, size)
+    while size and -pending[0].score >= query.threshold:
+        _pop(query, pending, size)
+        size -= 1
+        prefetch_row(query, pending[0].segment, pending[0].row)
+        admit(query, pending[size].segment, pending[size].row)
+    query.pending_count = 0
+
+
+@routine
+def offer(query: Record, index: int, row: int, low: float, high: float) -> None:
+    """Consider an eligible row, once, whose nearness lies between `low` and `high`."""
+    if high <= query.above or low > query.at_most:
+        return
+    least, most = merit_range(query, ruled_of(query, index), row, low, high)
+    if most < query.threshold or least > query.after_merit:
+        return
+    waiting = view(query.pending, query.pending_room + 1, HIT)[query.pending_count]
+    waiting.score, waiting.segment, waiting.row = -most, index, row
+    query.pending_count += 1
+    if least > query.threshold and low > query.above and high <= query.at_most and most < query.after_merit:
+        _keep_low(query, least)
+    if query.pending_count == query.pending_room:
+        _drop_overtaken(query)
+        if 2 * query.pending_count > query.pending_room:
+            settle(query)
+
+
+@routine
+def finish(query: Record) -> None:
+    """Leave the hits best first, with their final scores and, if they are integers, their keys."""
+    settle(query)
+    hits = view(query.hits, query.k + 1, HIT)
+    _heapify(query, hits, query.hit_count)
+    for size in range(query.hit_count, 0, -1):
+        _pop(query, hits, size)
+        hit = hits[size - 1]
+        segment = segment_of(query, hit.segment)
+        hit.key = 0 if segment.key_offsets else view(segment.keys, segment.rows, np.int64)[hit.row]
+        # Adding zero turns -0.0 into 0.0.
+        hit.score = hit.score * query.sign + 0.0

@@ -1,0 +1,152 @@
+"""The segments that a worker serves, and what it remembers about them between requests."""
+
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+import pyarrow as pa
+from cachetools import LRUCache
+
+from segrank.ranking.native import Array, address
+from segrank.ranking.rules import Rules
+from segrank.ranking.schema import Field, Schema
+from segrank.storage.manifest import SegmentEntry
+from segrank.storage.segment import Segment, dense_matrix, read_dead
+from segrank.storage.store import Store
+from segrank.workers.records import RULED, SEGMENT
+from segrank.workers.strata import RuledSegment
+
+T = TypeVar("T")
+
+_MEASURED_FROM_ROWS = 2048
+_ENTRY_BYTES = 512
+
+
+def _size_of(value: Any) -> int:
+    if isinstance(value, tuple | list | dict):
+        items = list(value.values()) if isinstance(value, dict) else value
+        sample = items[:64]
+        return _ENTRY_BYTES + sum(map(_size_of, sample)) * len(items) // max(len(sample), 1)
+    return _ENTRY_BYTES // 8 + int(getattr(value, "nbytes", _ENTRY_BYTES))
+
+
+class Memory:
+    """The most recently used values that fit in a number of bytes."""
+
+    def __init__(self, size_bytes: int) -> None:
+        self._values: LRUCache[Hashable, Any] = LRUCache(size_bytes, _size_of)
+
+    def get(self, key: Hashable, build: Callable[[], T]) -> T:
+        value: T
+        try:
+            value = self._values[key]
+        except KeyError:
+            value = build()
+            if _size_of(value) <= self._values.maxsize:
+                self._values[key] = value
+        return value
+
+
+def _values_at(lists: pa.Array) -> tuple[int, int]:
+    return lists.buffers()[1].address, address(lists.values.to_numpy())
+
+
+class ServedSegment(Segment):
+    """Keeps what it derives in the worker's memory, by segment and rule, so that a commit empties nothing."""
+
+    def __init__(self, store: Store, schema: Schema, entry: SegmentEntry, memory: Memory) -> None:
+        super().__init__(store, schema, entry)
+        self._memory = memory
+        self._token = object()
+        self._records: dict[str, Array] = {}
+        self._deletions, self._dead = None, None
+
+    def derived(self, key: Hashable, build: Callable[[], T]) -> T:
+        return self._memory.get((self._token, key), build)
+
+    def dead(self, entry: SegmentEntry) -> Array | None:
+        if entry.deletions != self._deletions:
+            self._dead, self._deletions = read_dead(self._store, entry), entry.deletions
+        return self._dead
+
+    def ruled(self, rules: Rules, measured: bool) -> RuledSegment:
+        measured = measured and self.count >= _MEASURED_FROM_ROWS
+        return self.derived(("ruled", rules.packed, measured), lambda: RuledSegment(rules, self, measured))
+
+    def record(self, field: Field) -> Array:
+        """Return a SEGMENT array of one; it has no rows if the field was added after the segment was written."""
+        if field.name not in self._records:
+            record = np.zeros(1, SEGMENT)
+            if self.stores(field.name):
+                described = self._dense(field.name) if field.kind == "dense" else self._sparse(field.name)
+                *offsets, keys = (buffer.address for buffer in self.keys.buffers()[1:])
+                for name, value in (described | {"rows": self.count, "keys": keys, "key_offsets": sum(offsets)}).items():
+                    record[name] = value
+            self._records[field.name] = record
+        return self._records[field.name]
+
+    def _dense(self, field: str) -> dict[str, float]:
+        shape = self.part("shape", field)
+        return {
+            "vectors": address(dense_matrix(self.column(field))),
+            "codes": address(self.part("codes", field)["bytes"].to_numpy()),
+            "centre": address(shape["centre"].values.to_numpy()),
+            "longest": shape["longest"][0].as_py(),
+        }
+
+    def _sparse(self, field: str) -> dict[str, float]:
+        terms, postings, forward = (self.part(kind, field) for kind in ("terms", "postings", "forward"))
+        lengths = self.part("lengths", field)["tokens"].to_numpy()
+        if not len(terms["term"]):
+            return {}
+        posting_offsets, posting_rows = _values_at(postings["rows"])
+        forward_offsets, forward_terms = _values_at(forward["terms"])
+        return {
+            "term_count": len(terms["term"]),
+            "terms": address(terms["term"].to_numpy()),
+            "highs": address(terms["high"].to_numpy()),
+            "lows": address(terms["low"].to_numpy()),
+            "posting_offsets": posting_offsets,
+            "posting_rows": posting_rows,
+            "impacts": _values_at(postings["impacts"])[1],
+            "forward_offsets": forward_offsets,
+            "forward_terms": forward_terms,
+            "forward_values": _values_at(forward["values"])[1],
+            "lengths": address(lengths),
+            "average_length": lengths.mean(),
+        }
+
+
+class RuledShard(NamedTuple):
+    """A RULED array, and the objects that its addresses point into."""
+
+    table: Array
+    segments: list[RuledSegment]
+
+
+class Shard:
+    """Some segments at one version."""
+
+    def __init__(self, schema: Schema, segments: list[ServedSegment], entries: list[SegmentEntry], memory: Memory) -> None:
+        self.schema = schema
+        self.segments = segments
+        self.dead = [segment.dead(entry) for segment, entry in zip(segments, entries, strict=True)]
+        self.live = sum(entry.live for entry in entries)
+        self._memory = memory
+        self._token = object()
+        self._tables: dict[str, Array] = {}
+
+    def table(self, field: Field) -> Array:
+        """Return the SEGMENT array of one field."""
+        if field.name not in self._tables:
+            table = np.concatenate([segment.record(field).view(np.uint8) for segment in self.segments]).view(SEGMENT)
+            table["dead"] = [address(dead) for dead in self.dead]
+            self._tables[field.name] = table
+        return self._tables[field.name]
+
+    def ruled(self, rules: Rules, measured: bool) -> RuledShard:
+        def build() -> RuledShard:
+            segments = [segment.ruled(rules, measured) for segment in self.segments]
+            return RuledShard(np.array([segment.record for segment in segments], RULED), segments)
+
+        return self._memory.get((self._token, rules.packed, measured), build)

@@ -1,0 +1,138 @@
+"""Splits a segment's rows by how much a rule set favours them.
+
+A scan prunes with the best boost that any remaining row could get. Taking the favoured rows first tightens that bound
+for the rest, and under a steep decay it lets most rows be skipped. Strata change speed, never answers.
+"""
+
+import numpy as np
+
+from segrank.ranking import scoring
+from segrank.ranking.binding import Binding, filter_mask, numbers
+from segrank.ranking.native import Array, Record, address, inlined, kernel
+from segrank.ranking.rows import Rows
+from segrank.ranking.rules import BoostStage, Rules
+from segrank.ranking.scoring import combined, field_factor, identity, stage_value, staged
+from segrank.workers.records import STRATUM
+
+_RARE = 1 / 32
+"""A function that matches at most this share of the rows gets a stratum at first sight."""
+_LISTED = 0.4
+"""The last stratum is listed only if a filter cuts it to this share."""
+_SHARES = np.array([1 / 1024, 1 / 64, 1 / 24, 1 / 12, 1 / 8, 1 / 6, 1 / 4])
+_SAMPLE = 8192
+_TYPICAL_RAW = 0.5
+_LIBM_ROUNDING = 1e-12
+
+
+@inlined
+def _favour(stages: Array, row: int, sign: float, values: Array) -> float:
+    """Return the best merit that a row could get from a typical raw score, and write out its stage values."""
+    low = high = _TYPICAL_RAW
+    for index in range(len(stages)):
+        values[2 * index], values[2 * index + 1] = stage_value(stages[index], row, 0)
+        low, high = staged(stages[index], low, high, values[2 * index], values[2 * index + 1])
+    return high if sign > 0 else -low
+
+
+@kernel
+def _sample_favour(stages: Array, rows: Array, sign: float) -> Array:
+    values, favours = np.empty(2 * len(stages)), np.empty(len(rows))
+    for at in range(len(rows)):
+        favours[at] = _favour(stages, rows[at], sign, values)
+    return favours
+
+
+@kernel
+def _assign_levels(stages: Array, sign: float, cuts: Array, levels: Array, boxes: Array) -> None:
+    values = np.empty(2 * len(stages))
+    for row in range(len(levels)):
+        favour, level = _favour(stages, row, sign, values), 0
+        for cut in cuts:
+            level += favour <= cut
+        levels[row] = level
+        for at in range(0, len(values), 2):
+            boxes[level, at] = min(boxes[level, at], values[at])
+            boxes[level, at + 1] = max(boxes[level, at + 1], values[at + 1])
+
+
+@kernel
+def _boost_range(stage_at: Array, functions: Array, value_ranges: Array) -> tuple[float, float]:
+    """Bound a boost stage's value without looking at rows: a function with a mask may match or not."""
+    stage: Record = stage_at[0]
+    low, high, none_may_match = np.inf, -np.inf, True
+    for at in range(len(functions)):
+        function = functions[at]
+        least, most = combined(scoring.MULTIPLY, function.weight, function.weight, 0.0 if function.random_keys else 1.0, 1.0)
+        if function.values:
+            ends = field_factor(function, value_ranges[at, 0]), field_factor(function, value_ranges[at, 1])
+            least, most = combined(scoring.MULTIPLY, least, most, ends[0], ends[1])
+        unmatched = identity(stage.fold)
+        before = (min(low, unmatched), max(high, unmatched)) if none_may_match else (low, high)
+        least, most = combined(stage.fold, before[0], before[1], least, most)
+        low, high = (min(low, least), max(high, most)) if function.matches else (least, most)
+        none_may_match = none_may_match and function.matches != 0
+    return (min(low, identity(stage.kind)), max(high, identity(stage.kind))) if none_may_match else (low, high)
+
+
+def _value_range(rows: Rows, field: str | None, missing: float) -> tuple[float, float]:
+    if field is None:
+        return 0.0, 0.0
+    values = numbers(rows, field)
+    ends = rows.derived(("range", field), lambda: (np.fmin.reduce(values), np.fmax.reduce(values)))
+    known = [end for end in (*ends, missing) if not np.isnan(end)] or [0.0]
+    return min(known), max(known)
+
+
+def _quick_levels(rules: Rules, binding: Binding, rows: Rows) -> tuple[Array | None, Array]:
+    """Set apart the rows of rare functions, at the cost of a pass over their masks."""
+    boxes = np.tile([0.0, 1.0], (2, len(rules.stages)))
+    favoured = None
+    for index, stage in enumerate(rules.stages):
+        if not isinstance(stage, BoostStage):
+            continue
+        masks = binding.matches[index]
+        common = np.array([mask is None or np.count_nonzero(mask) > _RARE * rows.count for mask in masks])
+        for mask, is_common in zip(masks, common, strict=True):
+            if not is_common:
+                favoured = mask if favoured is None else favoured | mask
+        ranges = np.array([_value_range(rows, function.value_field, function.missing) for function in stage.functions])
+        for box, chosen in zip(boxes, (slice(None), common), strict=True):
+            stage_at, functions = binding.stages[index : index + 1], binding.functions[index]
+            box[2 * index : 2 * index + 2] = _boost_range(stage_at, functions[chosen], ranges[chosen])
+    boxes += np.abs(boxes) * np.tile([-_LIBM_ROUNDING, _LIBM_ROUNDING], len(rules.stages))
+    return (None, boxes[:1]) if favoured is None else ((~favoured).view(np.uint8), boxes)
+
+
+def _measured_levels(rules: Rules, binding: Binding, rows: Rows) -> tuple[Array | None, Array]:
+    """Cut at quantiles of each row's own favour, at the cost of running the rules on every row."""
+    sample = np.arange(0, rows.count, rows.count // _SAMPLE + 1)
+    favours = np.sort(_sample_favour(binding.stages, sample, rules.sign))[::-1]
+    cuts = np.unique(favours[(_SHARES * len(favours)).astype(int)])[::-1].copy()
+    levels, boxes = np.empty(rows.count, np.uint8), np.tile([np.inf, -np.inf], (len(cuts) + 1, len(rules.stages)))
+    _assign_levels(binding.stages, rules.sign, cuts, levels, boxes)
+    boxes[::-1, 0::2] = np.minimum.accumulate(boxes[::-1, 0::2])
+    boxes[::-1, 1::2] = np.maximum.accumulate(boxes[::-1, 1::2])
+    return levels, boxes
+
+
+class RuledSegment:
+    """A rule set bound to a segment. `record` is its RULED row, valid while this object lives."""
+
+    def __init__(self, rules: Rules, rows: Rows, measured: bool) -> None:
+        self.binding = Binding(rules, rows)
+        self._allowed = allowed = filter_mask(rules.filters, rows)
+        find_levels = _measured_levels if measured and rules.stages else _quick_levels
+        self._levels, self._boxes = levels, boxes = find_levels(rules, self.binding, rows)
+        self._lists: list[Array] = []
+        strata = []
+        for level, box in enumerate(boxes):
+            mask = allowed if levels is None else (levels == level) if allowed is None else (levels == level) & allowed
+            if mask is None or (level == len(boxes) - 1 and np.count_nonzero(mask) > _LISTED * rows.count):
+                strata.append((0, rows.count, address(box)))
+            else:
+                self._lists.append(np.flatnonzero(mask).astype(np.int32))
+                strata.append((address(self._lists[-1]), len(self._lists[-1]), address(box)))
+        self._strata = np.array(strata, STRATUM)
+        stages = self.binding.stages
+        self.record = (address(stages), len(stages), address(allowed), address(levels), address(self._strata), len(strata))
+        self.nbytes = self.binding.nbytes + sum(held.nbytes for held in (allowed, levels, *self._lists) if held is not None)
