@@ -1,0 +1,91 @@
+"""What an operator asks for, and the record of a deployment that was made from it."""
+
+import importlib.metadata
+import os
+import secrets
+import tomllib
+from pathlib import Path
+from typing import Annotated, Self
+
+from pydantic import Field
+
+from segrank.ranking.errors import InvalidRequest, VersionMismatch
+from segrank.ranking.model import Integer, Model, Number
+
+VERSION = importlib.metadata.version("segrank")
+MAX_WORKERS = 1024
+TOKEN_VARIABLE = "SEGRANK_TOKEN"
+
+_PASSED_ON = ("AWS_", "SEGRANK_")
+"""Actors may run on other machines, and need the launcher's storage credentials and settings."""
+
+Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$")]
+
+
+class Cluster(Model):
+    """The keys of configs/cluster.toml."""
+
+    data: Annotated[str, Field(min_length=1)] = "data"
+    name: Name = "segrank"
+    address: str | None = None
+    workers: Annotated[Integer, Field(ge=1, le=MAX_WORKERS)] = 2
+    replicas: Annotated[Integer, Field(ge=1)] = 1
+    cpus_per_worker: Annotated[Number, Field(ge=0, le=1)] = 0.01
+    max_queued: Annotated[Integer, Field(ge=1)] = 4096
+    hedge_after_s: Annotated[Number, Field(gt=0)] = 0.2
+    restart_after_s: Annotated[Number, Field(ge=1)] = 20.0
+    startup_timeout_s: Annotated[Number, Field(gt=0)] = 600.0
+    local_sockets: bool = True
+    metrics_host: str = "127.0.0.1"
+    metrics_port: Annotated[Integer, Field(ge=1, le=65535)] | None = None
+
+    def checked(self) -> Self:
+        """Refuse values that contradict each other, and make `data` absolute."""
+        if self.replicas > self.workers:
+            raise InvalidRequest(f"replicas = {self.replicas} needs as many workers, and there are {self.workers}")
+        if "://" in self.data and not self.data.startswith("s3://"):
+            raise InvalidRequest(f"data must be a directory or an s3:// address, not {self.data!r}")
+        remote = self.data.startswith("s3://")
+        return self.replace(data=self.data.rstrip("/") if remote else str(Path(self.data).expanduser().resolve()))
+
+
+def read_config(path: Path) -> Cluster:
+    try:
+        return Cluster.parse(tomllib.loads(path.read_text(encoding="utf-8")))
+    except OSError as error:
+        raise InvalidRequest(f"cannot read {path}: {error.strerror}") from None
+    except (ValueError, InvalidRequest) as error:
+        raise InvalidRequest(f"{path}: {error}") from None
+
+
+class Spec(Model):
+    """All that a restarted actor is given, so it stays small. Every actor's name starts with `id`.
+
+    A `standing` deployment outlives its launcher. One that is `pinned` keeps to the launcher's node.
+    """
+
+    id: str
+    version: str
+    config: Cluster
+    standing: bool
+    pinned: bool
+    environment: dict[str, str] = Field(repr=False)
+
+    @classmethod
+    def new(cls, config: Cluster, *, standing: bool, pinned: bool) -> Self:
+        return cls(
+            id=secrets.token_hex(4),
+            version=VERSION,
+            config=config,
+            standing=standing,
+            pinned=pinned,
+            environment={key: value for key, value in os.environ.items() if key.startswith(_PASSED_ON)},
+        )
+
+
+def check_version(what: str, version: str) -> None:
+    if version != VERSION:
+        raise VersionMismatch(
+            f"{what} runs segrank {version} and this is {VERSION}; install one version everywhere, "
+            "then run `segrank down` and `segrank up`"
+        )

@@ -1,0 +1,95 @@
+"""Puts a deployment on the Ray cluster that this process has joined, finds it again, and takes it off."""
+
+import asyncio
+import time
+from contextlib import suppress
+from typing import Any
+
+import ray
+from ray.exceptions import GetTimeoutError, RayError
+
+from segrank.cluster import actors, coordinator_actor, registry
+from segrank.cluster.actors import COORDINATOR, Handle
+from segrank.cluster.config import Spec, check_version
+from segrank.cluster.links import Channel
+from segrank.cluster.messages import read_answer, write_call
+from segrank.ranking.errors import AlreadyExists, NotFound, SegrankError, Unavailable, unknown
+
+SHUT_DOWN_S = 10.0
+
+
+def launch(spec: Spec, evidence: object = None) -> Handle:
+    """Return the coordinator once every actor is ready. A launch that fails leaves nothing behind."""
+    if spec.standing and not registry.write(spec, overwrite=False):
+        raise AlreadyExists(f"a deployment named {spec.config.name!r} is already running")
+    try:
+        coordinator = start_coordinator(spec)
+        check_version(
+            "the coordinator's node", _wait(coordinator.pulse.remote(), spec.config.startup_timeout_s)["version"]
+        )
+        ask(coordinator, "check", {"evidence": evidence}, spec.config.startup_timeout_s)
+    except BaseException:
+        _remove_actors(spec.id)
+        if spec.standing:
+            registry.delete(spec.config.name)
+        raise
+    return coordinator
+
+
+def start_coordinator(spec: Spec) -> Handle:
+    """It starts the other actors. If it exists already, this only finds it."""
+    shell = coordinator_actor.CoordinatorActor
+    return actors.create(shell, spec, COORDINATOR, actors.own_node(), 0, **coordinator_actor.OPTIONS)
+
+
+def lookup(name: str) -> dict[str, Any]:
+    record = registry.read(name)
+    if record is None:
+        raise NotFound(f"{unknown('deployment', name, registry.names())} (`segrank up` starts one)")
+    return record
+
+
+def find_coordinator(name: str) -> Handle:
+    record = lookup(name)
+    check_version(f"deployment {name!r}", record["version"])
+    if coordinator := actors.find(record["id"], COORDINATOR):
+        return coordinator
+    raise Unavailable(f"the coordinator of {name!r} was removed from Ray; run `segrank up` again")
+
+
+def ask(coordinator: Handle, method: str, arguments: dict[str, Any], timeout_s: float) -> Any:
+    """Make one blocking call, which waits for a coordinator that is restarting."""
+    call = coordinator.call.options(max_task_retries=1)
+    return read_answer(_wait(call.remote(write_call(method, arguments)), timeout_s))
+
+
+async def connect(coordinator: Handle) -> Channel:
+    async with asyncio.timeout(SHUT_DOWN_S):
+        return await actors.open_channel(coordinator, await actors.invoke(coordinator.pulse))
+
+
+def destroy(deployment_id: str) -> None:
+    if coordinator := actors.find(deployment_id, COORDINATOR):
+        # Acknowledged writes are durable already, so a coordinator that cannot say goodbye loses nothing.
+        with suppress(SegrankError):
+            ask(coordinator, "shut_down", {}, SHUT_DOWN_S)
+    _remove_actors(deployment_id)
+
+
+def _remove_actors(deployment_id: str) -> None:
+    # The coordinator goes first, since it replaces the others.
+    actors.remove(deployment_id, COORDINATOR)
+    give_up = time.monotonic() + SHUT_DOWN_S
+    while (roles := actors.roles(deployment_id)) and time.monotonic() < give_up:
+        for role in roles:
+            actors.remove(deployment_id, role)
+        time.sleep(0.05)
+
+
+def _wait(answer: Any, timeout_s: float) -> Any:
+    try:
+        return ray.get(answer, timeout=timeout_s)
+    except GetTimeoutError:
+        raise Unavailable(f"the deployment did not answer within {timeout_s:g} s") from None
+    except RayError as error:
+        raise Unavailable(f"cannot reach the coordinator: {str(error).strip().splitlines()[-1]}") from None
