@@ -30,7 +30,7 @@ _TIMES = {
 
 def _did_not_wrap(result: Numbers, estimate: Numbers) -> arrays.Mask:
     """Wrapping moves a result by a multiple of 2**64, far more than a float64 estimate is rounded by."""
-    return np.abs(estimate - result) < 2.0**62
+    return np.asarray(np.abs(estimate - result) < 2.0**62)
 
 
 def _on_integers(operator: str, left: Numbers, right: Numbers) -> tuple[Numbers, arrays.Mask]:

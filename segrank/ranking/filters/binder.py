@@ -8,7 +8,6 @@ from segrank.ranking.filters import operators, patterns
 from segrank.ranking.filters.constants import Normaliser, constant
 from segrank.ranking.filters.functions import function
 from segrank.ranking.filters.json_paths import JsonPath
-from segrank.ranking.filters.membership import In
 from segrank.ranking.filters.predicates import All, AnyOf, IsTrue, Not, Predicate, Present
 from segrank.ranking.filters.syntax import Mistake, Node
 from segrank.ranking.filters.values import Column, Constant, ListColumn, ListItem, Stored, Value
@@ -115,8 +114,7 @@ class Binder:
         subject, argument = self._operands(node)
         predicate: Predicate
         if node.value[-1] == "in":
-            items = operators.given(argument, "array", "what follows in")
-            predicate = In(subject, operators.listed(items, subject.kinds, operators.item_kinds(subject)))
+            predicate = operators.member(subject, argument)
         else:
             if "string" not in subject.kinds:
                 raise InvalidRequest(f"a pattern matches a string, not {operators.described(subject.kinds)}")

@@ -45,7 +45,7 @@ class Normaliser:
         self._count = 0
 
     def __call__(self, value: Any, depth: int = 0) -> Any:
-        if isinstance(value, (*_SEQUENCES, pa.Array, pa.ChunkedArray)) or getattr(value, "ndim", 0):
+        if isinstance(value, (*_SEQUENCES, pa.Array, pa.ChunkedArray)) or getattr(value, "ndim", None):
             return self._list(value, depth)
         if isinstance(value, np.datetime64 | np.timedelta64):
             value = value.astype(f"{value.dtype.char}8[us]")

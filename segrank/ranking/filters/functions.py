@@ -12,13 +12,6 @@ from segrank.ranking.filters.values import Column, Constant, Length, Stored, Val
 from segrank.ranking.schema import Field
 
 _MAX_SLOP = 2**32 - 1
-_UNSUPPORTED = {
-    "st_": "geometry",
-    "random_sample": "sampling",
-    "text_match_fuzzy": "fuzzy matching",
-    "element_filter": "struct arrays",
-    "match_": "struct arrays",
-}
 
 
 class Function(NamedTuple):
@@ -93,9 +86,6 @@ _FUNCTIONS = {
 
 def function(name: str, labels: list[str | None]) -> Callable[..., Value]:
     """Look a function up for a call whose arguments have these names, None for one given by position."""
-    for prefix, feature in _UNSUPPORTED.items():
-        if name.startswith(prefix):
-            raise InvalidRequest(f"{name[:40]} is not supported: filters have no {feature}")
     if name not in _FUNCTIONS:
         raise InvalidRequest(unknown("function", name, _FUNCTIONS))
     build, required, option = _FUNCTIONS[name]

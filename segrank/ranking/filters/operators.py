@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 from segrank.ranking.errors import InvalidRequest, shown
 from segrank.ranking.filters.arithmetic import Arithmetic, MonthsLater
 from segrank.ranking.filters.constants import Groups, beside, grouped
+from segrank.ranking.filters.membership import In
 from segrank.ranking.filters.predicates import Comparison, Flag, Predicate
 from segrank.ranking.filters.values import JSON_KINDS, NUMBERS, Constant, ListColumn, Value
 from segrank.ranking.rows import Rows
@@ -22,7 +23,7 @@ _DESCRIPTIONS = {
     "duration": "a duration",
     "array": "a list",
 }
-_ONE_ROW = Rows(Schema(key="id", fields=(Field("id", "int"),)), 1)
+_ONE_ROW = Rows(Schema(key="id", fields=(Field(name="id", kind="int"),)), 1)
 
 
 def described(kinds: tuple[str, ...]) -> str:
@@ -67,7 +68,7 @@ def listed(items: list[Any], kinds: tuple[str, ...], inner_kinds: tuple[str, ...
     return groups
 
 
-def item_kinds(value: Value) -> tuple[str, ...]:
+def _item_kinds(value: Value) -> tuple[str, ...]:
     return value.item_kinds if isinstance(value, ListColumn) else JSON_KINDS
 
 
@@ -81,7 +82,7 @@ def _comparable(value: Value, other: Value) -> Value:
     if not isinstance(value, Constant):
         return value
     if value.kind == "array" and "array" in other.kinds:
-        return Constant("array", _plain_array(value.value, item_kinds(other)))
+        return Constant("array", _plain_array(value.value, _item_kinds(other)))
     return _fixed(beside(other.kinds, value))
 
 
@@ -97,6 +98,13 @@ def compare(left: Value, operator: str, right: Value) -> Comparison:
     elif ("timestamp",) in (left.kinds, right.kinds):
         hint = "; write a time as '2025-03-01', and compare it with a timestamp field"
     raise InvalidRequest(f"cannot compare {described(left.kinds)} with {described(right.kinds)}{hint}")
+
+
+def member(value: Value, options: Value) -> In:
+    if not isinstance(options, Constant) and "array" in options.kinds:
+        raise InvalidRequest("in takes [a, list] or a {template}; to look in a field, use array_contains(list, value)")
+    items = given(options, "array", "what follows in")
+    return In(_comparable(value, value), listed(items, value.kinds, _item_kinds(value)))
 
 
 def refuse_empty_range(first: Value, signs: list[str], middle: Value, last: Value) -> None:

@@ -16,6 +16,15 @@ _MAX_TOKENS = 16 * limits.MAX_FILTER_CLAUSES
 _LONG_FILTER_CHARS = 4_096
 _TOO_DEEP = f"it is nested more than {limits.MAX_FILTER_DEPTH} levels deep"
 
+# By the start of a function's name. Refused while parsing, because some take arguments outside the grammar.
+_UNSUPPORTED = {
+    "st_": "geometry",
+    "random_sample": "sampling",
+    "text_match_fuzzy": "fuzzy matching",
+    "element_filter": "struct arrays",
+    "match_": "struct arrays",
+}
+
 # Tried on the text from the character before the mistake.
 _HINTS = [
     (r"<>", "write != for 'not equal'"),
@@ -52,25 +61,35 @@ def _unexpected(text: str, start: int, end: int) -> Mistake:
     return Mistake(f"unexpected {shown(text[start:end], 30)}{hint}", start, end)
 
 
+def _refuse_unsupported(function: lark.Token) -> None:
+    for prefix, feature in _UNSUPPORTED.items():
+        if function.lower().startswith(prefix):
+            raise Mistake(f"{function[:40]} is not supported: filters have no {feature}", *_span(function))
+
+
 def _tree(text: str) -> lark.Tree[lark.Token]:
     """Parse token by token, so that a filter past a limit is refused where it crosses it."""
     parser = _parser().parse_interactive(text)
     opened: list[lark.Token] = []
-    clauses = 1
+    clauses, prefixes, previous = 1, 0, None
     try:
         for count, token in enumerate(parser.iter_parse()):
+            if token == "(" and previous:
+                _refuse_unsupported(previous)
+            previous = token
+            prefixes = prefixes + 1 if token.type == "NOT" or token in ("!", "-", "+", "~") else 0
             if token[0] in "([":
                 opened.append(token)
             elif token[0] in ")]":
                 del opened[-1:]
             clauses += token.type in ("AND", "OR") or token in ("&&", "||")
-            if len(opened) > limits.MAX_FILTER_DEPTH:
+            if max(len(opened), prefixes) > limits.MAX_FILTER_DEPTH:
                 raise Mistake(_TOO_DEEP, *_span(token))
             if clauses > limits.MAX_FILTER_CLAUSES:
                 raise Mistake(f"it has over {limits.MAX_FILTER_CLAUSES:,} conditions; use x in [...]", *_span(token))
             if count >= _MAX_TOKENS:
                 raise Mistake(f"it has over {_MAX_TOKENS:,} tokens; pass long lists as templates", *_span(token))
-        tree: lark.Tree[lark.Token] = parser.feed_eof()
+        tree: lark.Tree[lark.Token] = parser.feed_eof()  # type: ignore[no-untyped-call]
     except lark.UnexpectedCharacters as error:
         raise _unexpected(text, error.pos_in_stream or 0, (error.pos_in_stream or 0) + 1) from None
     except lark.UnexpectedToken as error:
