@@ -1,6 +1,8 @@
 """Turns many callers' items into few calls."""
 
 import asyncio
+import math
+import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
@@ -22,6 +24,7 @@ class Batcher(Generic[Item, Result]):
     """A batch leaves at once while fewer than `in_flight` are running, and grows while they run.
 
     `run` returns one result or exception for each item. If it raises, that is every item's result.
+    `ready` is awaited before each batch is formed, so it can hold one back and let it grow.
     """
 
     def __init__(
@@ -31,19 +34,26 @@ class Batcher(Generic[Item, Result]):
         in_flight: int,
         max_batch: int,
         max_queued: int | None = None,
+        ready: Callable[[], Awaitable[None]] | None = None,
     ) -> None:
         self._run = run
+        self._ready = ready
         self._in_flight = in_flight
         self._max_batch = max_batch
         self._max_queued = max_queued
         self._waiting: deque[_Caller[Item, Result]] = deque()
         self._runners: set[asyncio.Task[None]] = set()
         self._active = 0
+        self._item_s = 0.0
         self.queued = 0
 
-    def submit(self, items: Sequence[Item]) -> asyncio.Future[list[Result | Exception]]:
-        """Queue items that stay together in one batch. Raises `Overloaded` if the queue is full."""
-        if self._max_queued is not None and self.queued and self.queued + len(items) > self._max_queued:
+    def submit(self, items: Sequence[Item], within_s: float = math.inf) -> asyncio.Future[list[Result | Exception]]:
+        """Queue items that stay together in one batch.
+
+        Raises `Overloaded` if the queue is full, or so long that waiting would use up half of `within_s`.
+        """
+        full = self._max_queued is not None and self.queued and self.queued + len(items) > self._max_queued
+        if full or (self.queued >= self._max_batch and self.queued * self._item_s > within_s / 2):
             raise Overloaded(f"{self.queued} requests are already waiting; retry later or add workers")
         loop = asyncio.get_running_loop()
         caller: _Caller[Item, Result] = _Caller(items, loop.create_future())
@@ -69,12 +79,19 @@ class Batcher(Generic[Item, Result]):
 
     async def _drain(self) -> None:
         try:
-            while callers := self._next_batch():
+            while self._waiting:
+                if self._ready:
+                    await self._ready()
+                if not (callers := self._next_batch()):
+                    break
                 items = [item for caller in callers for item in caller.items]
+                started = time.monotonic()
                 try:
                     results = list(await self._run(items))
                 except Exception as error:
                     results = [error] * len(items)
+                if 2 * len(items) > self._max_batch:
+                    self._item_s = (time.monotonic() - started) / len(items) / self._in_flight
                 start = 0
                 for caller in callers:
                     if not caller.done.cancelled():

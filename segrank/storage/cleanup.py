@@ -51,6 +51,8 @@ def clean_up(store: Store, now_s: float | None = None) -> int:
     held = [name for file, name in pins if file.modified_s > cutoff_s]
     owners = {name["owner"] for name in held}
     oldest = _oldest_needed(versions, filter(None, (int(name["version"]) for name in held)), cutoff_s)
+    if (anchor := store.stamp(manifest_file(oldest))) is None:
+        return 0
     expired = [version for version in versions if version < oldest]
     candidates = {file.name for file, name in data if file.modified_s <= cutoff_s and name["owner"] not in owners}
     try:
@@ -63,7 +65,10 @@ def clean_up(store: Store, now_s: float | None = None) -> int:
     # The newest version's parent stays, without its files, for a stalled writer to confirm its commit by.
     manifests = [manifest_file(version) for version in expired if version < max(versions) - 1]
     doomed = [*manifests, *unused, *lapsed]
-    for name in doomed:
+    for count, name in enumerate(doomed):
+        # Version numbers start again if the collection is dropped and made anew.
+        if store.stamp(manifest_file(oldest)) != anchor:
+            return count
         store.delete(name)
     return len(doomed)
 

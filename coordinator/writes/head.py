@@ -1,0 +1,100 @@
+"""The writer's hold on one collection: the loop that turns a change into a commit."""
+
+import random
+import threading
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from segrank.coordinator.catalog import collection_uri, no_such_collection
+from segrank.coordinator.writes.draft import Draft, OpenSegments
+from segrank.coordinator.writes.receipts import Receipts
+from segrank.ranking import limits
+from segrank.ranking.errors import Overloaded, StorageError, Unavailable
+from segrank.ranking.schema import Schema
+from segrank.storage.cleanup import discard
+from segrank.storage.log import Log
+from segrank.storage.manifest import Manifest
+from segrank.storage.store import open_store
+
+T = TypeVar("T")
+
+_LONGEST_BACKOFF_S = 0.05
+
+
+class Head:
+    """The lock only spares this process's threads from racing. Between processes, the log decides."""
+
+    def __init__(self, root: str, name: str) -> None:
+        self.name = name
+        self.store = open_store(collection_uri(root, name))
+        self.log = Log(self.store)
+        self.receipts = Receipts(self.log)
+        self.lock = threading.RLock()
+        self.upkeep_lock = threading.RLock()
+        self.compacting: frozenset[str] = frozenset()
+        self.newest: Manifest | None = None
+        """The last version that this process made or built on."""
+        self.commits = 0
+        self.conflicts = 0
+        self._root = root
+        self._opened = OpenSegments(self.store)
+
+    def latest(self) -> Manifest:
+        if (manifest := self.log.latest()) is None:
+            raise no_such_collection(self._root, self.name)
+        return manifest
+
+    def close_segments(self) -> None:
+        """Unmap them, so that the disk space of a dropped collection is freed."""
+        self._opened = OpenSegments(self.store)
+
+    def commit(self, change: Callable[[Draft], T], *, create: Schema | None = None) -> tuple[T, int]:
+        """Apply `change` to the newest version, and again if another process gets there first.
+
+        Returns its result and the version that holds it. With `create`, a missing collection is made, from version 0.
+        """
+        deadline = time.monotonic() + limits.MAX_TIMEOUT_S
+        with self.lock:
+            while time.monotonic() < deadline:
+                base = (self.log.latest() or Manifest(0, "", create, ())) if create else self.latest()
+                self._follow(base)
+                started = time.monotonic()
+                if (outcome := self._attempt(Draft(self._opened, base), change)) is not None:
+                    return outcome
+                self.conflicts += 1
+                time.sleep(random.uniform(0, min(time.monotonic() - started, _LONGEST_BACKOFF_S)))
+        raise Overloaded(f"other processes keep committing to {self.store.uri} first; send all writes to one")
+
+    def _attempt(self, draft: Draft, change: Callable[[Draft], T]) -> tuple[T, int] | None:
+        started_s = time.time()
+        try:
+            result = change(draft)
+            if (manifest := draft.finish()) is None:
+                return result, draft.base.version
+            if time.time() - started_s > limits.RETENTION_S / 2:
+                self._check_files(draft.written)
+            committed = self.log.append(manifest)
+        except Unavailable:
+            # A request that timed out may still commit, so its files are left to clean-up.
+            raise
+        except Exception:
+            discard(self.store, draft.written)
+            raise
+        if not committed:
+            discard(self.store, draft.written)
+            return None
+        self.commits += 1
+        self._follow(manifest)
+        return result, manifest.version
+
+    def _follow(self, manifest: Manifest) -> None:
+        if manifest is not self.newest:
+            self.receipts.follow(manifest)
+            self._opened.keep_only(manifest)
+            self.newest = manifest
+
+    def _check_files(self, names: list[str]) -> None:
+        for name in names:
+            if self.store.stamp(name) is None:
+                raise StorageError(f"the write stalled for so long that {self.store.uri}/{name} was cleaned up")

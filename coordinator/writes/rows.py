@@ -1,0 +1,208 @@
+"""Applies a group of inserts, upserts, updates and deletes to a draft, in order.
+
+Each write is checked in full before it changes anything, so a bad one leaves the others' draft as it was.
+"""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from segrank.coordinator.writes.draft import Draft, concat_rows
+from segrank.coordinator.writes.keys import generated_keys, id_after, taken_key
+from segrank.ranking.errors import AlreadyExists, InvalidData, InvalidRequest, shown
+from segrank.ranking.filters import compile_filter
+from segrank.ranking.rows import Rows, TableRows
+from segrank.ranking.schema import DYNAMIC, PARTITION, Key, Schema
+
+Source = str | int
+"""A stored segment's name, or the number of a table that this group added."""
+Place = tuple[Source, int]
+
+
+def _by_source(places: Iterable[Place]) -> dict[Source, list[int]]:
+    rows = defaultdict(list)
+    for source, row in places:
+        rows[source].append(row)
+    return rows
+
+
+def _merged_json(old: str | None, new: str | None) -> str | None:
+    return json.dumps(json.loads(old) | json.loads(new), ensure_ascii=False) if old and new else old or new
+
+
+def _in_partitions(rows: Rows, partitions: Sequence[str]) -> Any:
+    return pc.is_in(rows.column(PARTITION), pa.array(partitions, pa.large_string())).to_numpy(zero_copy_only=False)
+
+
+class RowChanges:
+    def __init__(self, draft: Draft) -> None:
+        self._draft = draft
+        self._schema: Schema = draft.schema
+        self._key_type = draft.schema[draft.schema.key].arrow_type
+        self._tables: list[pa.Table] = []
+        self._places: dict[Key, Place | None] = {}
+        """Where each key that was looked up or written is live now."""
+        self._replaced: list[Place] = []
+        self._checked: pa.Schema | None = None
+
+    def look_up(self, keys: Iterable[Key]) -> None:
+        """Find stored keys. Asking for a whole group's at once costs one search of each segment."""
+        if not (wanted := [key for key in dict.fromkeys(keys) if key not in self._places]):
+            return
+        column, places = pa.array(wanted, self._key_type), dict.fromkeys(wanted)
+        for name in self._draft.entries:
+            rows = self._draft.segment(name).find(column)
+            if len(found := np.flatnonzero(rows >= 0)):
+                if (dead := self._draft.dead(name)) is not None:
+                    found = found[~dead[rows[found]]]
+                places.update(
+                    {wanted[i]: (name, row) for i, row in zip(found.tolist(), rows[found].tolist(), strict=True)}
+                )
+        self._places.update(places)
+
+    def check(self, table: pa.Table, partial: bool = False) -> None:
+        """Refuse rows that were conformed to another schema, as after the collection was dropped and made again."""
+        schema, given = self._schema, table.schema
+        if self._checked is not None and given.equals(self._checked):
+            return
+        for name, kind in zip(given.names, given.types, strict=True):
+            if name not in schema.by_name or kind != schema[name].arrow_type:
+                raise InvalidData(f"the field {name!r} has changed since these rows were prepared; open it again")
+        needed = [] if partial else [f.name for f in schema.fields if not f.nullable and f.default is None]
+        for name in {schema.key, *needed}.difference(given.names):
+            if partial or name != schema.key or not schema.auto_id:
+                raise InvalidData(f"every row needs {name!r}")
+        if not partial and schema.key in given.names:
+            self._checked = given
+
+    def keys_of(self, table: pa.Table) -> list[Key]:
+        keys: list[Key] = table[self._schema.key].to_pylist()
+        return keys
+
+    def _forget(self, key: Key) -> None:
+        if (place := self._places[key]) and isinstance(place[0], str):
+            self._replaced.append(place)
+        self._places[key] = None
+
+    def _put(self, table: pa.Table, keys: list[Key]) -> None:
+        source = len(self._tables)
+        self._tables.append(table)
+        for row, key in enumerate(keys):
+            self._forget(key)
+            self._places[key] = source, row
+
+    def add(self, table: pa.Table, keys: list[Key] | None, *, overwrite: bool) -> int | None:
+        """Insert or upsert. Returns the first id that was generated, if `keys` is None."""
+        draft, first = self._draft, None
+        if keys is None:
+            first, overwrite = draft.next_id, False
+            table = table.add_column(0, self._schema.key, generated_keys(self._schema, first, len(table)))
+            keys = self.keys_of(table)
+        self.look_up(keys)
+        if not overwrite:
+            seen: set[Key] = set()
+            for key in keys:
+                if key in seen or self._places[key]:
+                    raise AlreadyExists(taken_key(self._schema, key, repeated=key in seen))
+                seen.add(key)
+        self._put(table, keys)
+        if self._schema.auto_id:
+            draft.next_id = max(draft.next_id, id_after(table[self._schema.key]))
+        return first
+
+    def _current(self, keys: list[Key]) -> pa.Table:
+        places = [place for key in keys if (place := self._places[key])]
+        pieces = [
+            self._draft.segment(source).table(rows=np.array(rows))
+            if isinstance(source, str)
+            else self._tables[source].take(rows)
+            for source, rows in _by_source(places).items()
+        ]
+        table = concat_rows(self._schema, pieces)
+        return (
+            table
+            if len(pieces) == 1
+            else table.take(pc.index_in(pa.array(keys, self._key_type), table[self._schema.key]))
+        )
+
+    def _updated(self, changes: pa.Table, keys: list[Key]) -> pa.Table:
+        current = self._current(keys)
+        columns = dict(zip(current.column_names, current.columns, strict=True))
+        old_dynamic = columns.get(DYNAMIC)
+        columns.update(zip(changes.column_names, changes.columns, strict=True))
+        if old_dynamic is not None and DYNAMIC in changes.column_names:
+            merged = map(_merged_json, old_dynamic.to_pylist(), changes[DYNAMIC].to_pylist())
+            columns[DYNAMIC] = pa.array(merged, pa.large_string())
+        return pa.table(columns)
+
+    def update(self, tables: Sequence[pa.Table]) -> None:
+        """Each table gives the key and the fields that change in its rows."""
+        tables = [table for table in tables if len(table)]
+        keys, seen = [self.keys_of(table) for table in tables], set()
+        self.look_up(key for some in keys for key in some)
+        for key in (key for some in keys for key in some):
+            if key in seen:
+                raise InvalidData(f"{self._schema.key} {shown(key)} is given twice in one update")
+            if not self._places[key]:
+                raise InvalidData(f"no row has {self._schema.key} {shown(key)} to update; upsert adds whole rows")
+            seen.add(key)
+        updated = [self._updated(table, some) for table, some in zip(tables, keys, strict=True)]
+        for table, some in zip(updated, keys, strict=True):
+            self._put(table, some)
+
+    def _rows(self, source: Source) -> Rows:
+        return self._draft.segment(source) if isinstance(source, str) else TableRows(self._schema, self._tables[source])
+
+    def delete_keys(self, keys: list[Key], partitions: Sequence[str] | None) -> int:
+        self.look_up(keys)
+        doomed = {place: key for key in keys if (place := self._places[key])}
+        if partitions is not None:
+            inside = {source: _in_partitions(self._rows(source), partitions) for source in _by_source(doomed)}
+            doomed = {place: key for place, key in doomed.items() if inside[place[0]][place[1]]}
+        for key in doomed.values():
+            self._forget(key)
+        return len(doomed)
+
+    def delete_matching(self, text: str | None, params: dict[str, Any] | None, partitions: Sequence[str] | None) -> int:
+        """Without a filter, deletes whole partitions."""
+        condition = None if text is None else compile_filter(text, params or {}, self._schema)
+        if condition is None and (text is not None or not partitions):
+            raise InvalidRequest("delete needs a filter or ids; an empty filter would match every row")
+        self._kill_replaced()
+        masks = {}
+        for source in (*self._draft.entries, *range(len(self._tables))):
+            rows = self._rows(source)
+            mask = condition.mask(rows) if condition else np.ones(rows.count, bool)
+            if partitions is not None:
+                mask = mask & _in_partitions(rows, partitions)
+            dead = self._draft.dead(source) if isinstance(source, str) else None
+            masks[source] = mask if dead is None else mask & ~dead
+        count = 0
+        for key, place in self._places.items():
+            if place and masks[place[0]][place[1]]:
+                self._places[key] = None
+                count += isinstance(place[0], int)
+        for name in list(self._draft.entries):
+            self._draft.kill(name, matched := np.flatnonzero(masks[name]))
+            count += len(matched)
+        return count
+
+    def _kill_replaced(self) -> None:
+        for name, rows in _by_source(self._replaced).items():
+            self._draft.kill(str(name), np.array(rows))
+        self._replaced.clear()
+
+    def finish(self) -> pa.Table | None:
+        """Mark what was replaced as deleted, and return the new rows that are still live."""
+        self._kill_replaced()
+        starts = np.cumsum([0, *map(len, self._tables)]).tolist()
+        live = [starts[p[0]] + p[1] for p in self._places.values() if p and isinstance(p[0], int)]
+        if not live:
+            return None
+        table = concat_rows(self._schema, self._tables)
+        return table if len(live) == len(table) else table.take(live)

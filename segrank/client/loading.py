@@ -1,0 +1,244 @@
+"""Bulk loads: this process writes the segments, and the writer commits them all at once."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Self
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from segrank.coordinator.catalog import collection_uri
+from segrank.coordinator.writes.altering import check_analyzers
+from segrank.coordinator.writes.keys import generated_keys, taken_key
+from segrank.ranking.errors import AlreadyExists, InvalidRequest, SegrankError, Unavailable, shown
+from segrank.ranking.schema import PARTITION, Key, Schema
+from segrank.storage.builder import write_segment
+from segrank.storage.cleanup import discard, prune_if_empty
+from segrank.storage.layout import new_id, stored_versions
+from segrank.storage.manifest import SegmentEntry
+from segrank.storage.pins import Pin
+from segrank.storage.store import open_store
+
+if TYPE_CHECKING:
+    from segrank.client.collection import Collection
+    from segrank.client.session import Session
+    from segrank.ingest import Source
+
+MODES = ("append", "upsert", "replace")
+Progress = Callable[[int], None]
+
+
+@dataclass(frozen=True)
+class LoadResult:
+    """`count` rows were written, as `segments` segments, and are visible from `version` on."""
+
+    count: int
+    segments: int
+    version: int
+
+
+def in_partition(table: pa.Table, partition: str | None) -> pa.Table:
+    if partition is None:
+        return table
+    if not (isinstance(partition, str) and partition):
+        raise InvalidRequest(f"partition must be a name, not {shown(partition)}")
+    if PARTITION in table.column_names:
+        table = table.drop_columns(PARTITION)
+    return table.append_column(PARTITION, pa.repeat(pa.scalar(partition, pa.large_string()), len(table)))
+
+
+def _last_of_each_key(table: pa.Table, key: str) -> pa.Table:
+    backwards = table[::-1]
+    return backwards.take(pc.index_in(backwards[key].unique(), backwards[key].combine_chunks()))
+
+
+class Load:
+    """Segments on their way into a collection. Leaving the block without a commit removes every one of them.
+
+    `mode` is create, replace, append or upsert. Other processes may do the writing:
+
+        with Load(db.session, "books", schema, "create") as load:
+            entries = [write_segment(load.store, load.segment_name(), schema, table) for table in tables]
+            load.commit(entries)
+    """
+
+    def __init__(
+        self, session: "Session", name: str, schema: Schema, mode: str = "create", segment_rows: int | None = None
+    ) -> None:
+        if segment_rows is not None and (type(segment_rows) is not int or not 0 < segment_rows < 2**31):
+            raise InvalidRequest(
+                f"segment_rows must be a whole number from 1 to {2**31 - 1}, not {shown(segment_rows)}"
+            )
+        check_analyzers(schema)
+        self.store = open_store(collection_uri(session.root, name))
+        self._session = session
+        self._name = name
+        self._schema = schema
+        self._mode = mode
+        self._segment_rows = segment_rows
+        self._pin = Pin(self.store)
+        self._keys: list[pa.ChunkedArray] = []
+        """In the order of the input, to tell which row holds a key that is taken."""
+        self._may_be_committed = False
+
+    def __enter__(self) -> Self:
+        if self._mode == "create" and stored_versions(self.store):
+            raise AlreadyExists(f"the collection {self._name!r} already exists")
+        with ExitStack() as stack:
+            stack.callback(self._tidy)
+            stack.enter_context(self._pin)
+            self._leaving = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._leaving.close()
+
+    def _tidy(self) -> None:
+        if not self._may_be_committed:
+            discard(self.store, self._pin.segments)
+            prune_if_empty(self.store)
+
+    def segment_name(self) -> str:
+        return self._pin.segment_name()
+
+    def _taken(self, key: Key, repeated: bool, source: "Source | None") -> AlreadyExists:
+        message = taken_key(self._schema, key, repeated=repeated)
+        if source is None:
+            return AlreadyExists(message)
+        keys = pa.chunked_array([chunk for keys in self._keys for chunk in keys.chunks])
+        rows = pc.indices_nonzero(pc.equal(keys, key))[:2].to_pylist()
+        first = f" (first in {source.locate(rows[0])})" if repeated else ""
+        return AlreadyExists(f"{source.locate(rows[repeated])}: {message}{first}")
+
+    def _with_keys(self, table: pa.Table, source: "Source") -> pa.Table:
+        key, mode = self._schema.key, self._mode
+        if key not in table.column_names:
+            first = sum(map(len, self._keys))
+            if mode not in ("create", "replace"):
+                first = self._session.call("reserve_ids", collection=self._name, count=len(table))
+            table = table.add_column(0, key, generated_keys(self._schema, first, len(table)))
+        self._keys.append(keys := table[key])
+        if pc.all(pc.less(keys[:-1], keys[1:]), min_count=0).as_py() or len(keys.unique()) == len(keys):
+            return table
+        if mode == "upsert":
+            return _last_of_each_key(table, key)
+        counts = pc.value_counts(keys)
+        raise self._taken(counts.field("values").filter(pc.greater(counts.field("counts"), 1))[0].as_py(), True, source)
+
+    def _write(self, tables: Iterable[pa.Table]) -> list[SegmentEntry]:
+        """Index each table on a second thread while the next one is read."""
+        built: list[Future[SegmentEntry]] = []
+        with ThreadPoolExecutor(1, thread_name_prefix="segrank-load") as builder:
+            for table in tables:
+                if built:
+                    built[-1].result()
+                built.append(builder.submit(write_segment, self.store, self.segment_name(), self._schema, table))
+        return [entry.result() for entry in built]
+
+    def add(self, source: "Source", partition: str | None = None, progress: Progress | None = None) -> LoadResult:
+        """Write all of a source's rows, and commit."""
+        tables = source.tables(self._schema, self._segment_rows, progress)
+        entries = self._write(self._with_keys(in_partition(table, partition), source) for table in tables if len(table))
+        return self.commit(entries, source)
+
+    def _submit(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        # From here only a refusal shows that the files are unused: an interrupted commit may still go through.
+        self._may_be_committed = True
+        submitted = self._session.submit("load", **arguments)
+        try:
+            reply: dict[str, Any] = submitted.result()
+        except SegrankError as error:
+            self._may_be_committed = isinstance(error, Unavailable) or "retry" in arguments
+            raise
+        self._may_be_committed = "key" not in reply
+        return reply
+
+    def commit(self, entries: Sequence[SegmentEntry], source: "Source | None" = None) -> LoadResult:
+        """Make the segments visible, all at once. Keys must be unique within each; the writer checks the rest."""
+        self._pin.check()
+        arguments = {
+            "collection": self._name,
+            "load_id": new_id(),
+            "schema": self._schema.plain(),
+            "entries": [list(entry) for entry in entries],
+            "mode": self._mode,
+            "segment_rows": self._segment_rows,
+        }
+        try:
+            reply = self._submit(arguments)
+        except Unavailable:
+            reply = self._submit(arguments | {"retry": True})
+        if "key" in reply:
+            raise self._taken(reply["key"], reply["repeated"], source)
+        return LoadResult(reply["count"], len(entries), reply["version"])
+
+
+def as_source(data: Any, read_options: Mapping[str, Any]) -> "Source":
+    from segrank.ingest import Source
+
+    if not isinstance(data, Source):
+        return Source(data, **read_options)
+    if read_options:
+        raise InvalidRequest(f"give {', '.join(read_options)} to the Source itself")
+    return data
+
+
+class DatabaseWrites:
+    """The calls of a `Database` that make and remove collections."""
+
+    session: "Session"
+
+    def __getitem__(self, name: str) -> "Collection":
+        raise NotImplementedError
+
+    def create(
+        self,
+        name: str,
+        data: Any = None,
+        *,
+        schema: Schema | Mapping[str, Any] | None = None,
+        id: str | None = None,
+        metrics: Mapping[str, str] | None = None,
+        text: Any = None,
+        embed: Any = None,
+        types: Mapping[str, Any] | None = None,
+        dynamic: bool = False,
+        nullable: Sequence[str] = (),
+        defaults: Mapping[str, Any] | None = None,
+        segment_rows: int | None = None,
+        partition: str | None = None,
+        replace: bool = False,
+        progress: Progress | None = None,
+        **read_options: Any,
+    ) -> "Collection":
+        """Make a collection from files, a table, a frame or dicts, or an empty one from `schema`.
+
+        Without `schema` it is inferred, guided by `id` to `defaults`. `replace` swaps out an existing collection of
+        that name, schema and all, in one commit.
+        """
+        hints = {"id": id, "metrics": metrics, "text": text, "embed": embed, "types": types, "dynamic": dynamic}
+        hints = {key: value for key, value in (hints | {"nullable": nullable, "defaults": defaults}).items() if value}
+        if schema is not None and hints:
+            raise InvalidRequest(f"schema already says what {', '.join(hints)} would; give one or the other")
+        if data is None and (schema is None or read_options or partition):
+            raise InvalidRequest(f"create needs data{'' if schema else ', or a schema for an empty collection'}")
+        source = None if data is None else as_source(data, read_options)
+        chosen = source.infer_schema(**hints) if source and schema is None else Schema.parse(schema)
+        with Load(self.session, name, chosen, "replace" if replace else "create", segment_rows) as load:
+            if source is None:
+                load.commit([])
+            else:
+                load.add(source, partition, progress)
+        return self[name]
+
+    def drop(self, name: str) -> None:
+        """Remove a collection and its files. Anything else in its folder stays."""
+        self.session.call("drop", collection=name)
+
+    def rename(self, name: str, new_name: str) -> None:
+        self.session.call("rename", collection=name, new_name=new_name)
+
+    def names(self) -> list[str]:
+        return list(self.session.call("names"))

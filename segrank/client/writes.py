@@ -1,0 +1,247 @@
+"""The calls of a `Collection` that change or copy it. Each is atomic, and durable before it returns."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from segrank.client.loading import MODES, Load, LoadResult, Progress, as_source, in_partition
+from segrank.coordinator.catalog import Snapshot, collection_uri, no_such_collection
+from segrank.coordinator.writes.keys import generated_keys
+from segrank.ranking import limits
+from segrank.ranking.codec import pack, unpack
+from segrank.ranking.errors import InvalidRequest, shown, unknown
+from segrank.ranking.schema import Field, Key, Schema
+from segrank.storage.layout import new_id
+from segrank.storage.log import Log
+from segrank.storage.parts import checksum
+from segrank.storage.store import open_store
+from segrank.storage.verify import Verification, copy_version, verify
+
+if TYPE_CHECKING:
+    from segrank.client.session import Session
+
+
+@dataclass(frozen=True, slots=True)
+class WriteResult:
+    """`count` rows were written or deleted, visibly from `version` on. `ids` are the keys given or generated."""
+
+    ids: list[Key]
+    count: int
+    version: int
+
+
+def _conform(rows: Any, schema: Schema, partial: bool = False) -> pa.Table:
+    from segrank.ingest import conform
+
+    return conform(rows, schema, partial=partial)
+
+
+def _by_fields(rows: Any) -> list[Any]:
+    """Split dicts into runs that give the same fields, since in one table an absent field would read as null."""
+    if not isinstance(rows, list | tuple):
+        return [rows]
+    groups: dict[Any, list[Any]] = {}
+    for row in rows:
+        groups.setdefault(frozenset(row) if isinstance(row, Mapping) else None, []).append(row)
+    return list(groups.values())
+
+
+def _names(partitions: str | Iterable[str] | None) -> list[str] | None:
+    if partitions is None:
+        return None
+    names = list(partitions) if isinstance(partitions, list | tuple | set | frozenset) else [partitions]
+    if not all(isinstance(name, str) for name in names):
+        raise InvalidRequest(f"partitions must be names, not {shown(partitions)}")
+    return [str(name) for name in names] or None
+
+
+class CollectionWrites:
+    """A write that is sent again with the same `write_id`, within five minutes, returns its first result.
+
+    The `submit_` forms return a future at once, so that one thread can have many writes in flight.
+    """
+
+    name: str
+    session: "Session"
+
+    @property
+    def schema(self) -> Schema:
+        raise NotImplementedError
+
+    def refresh(self) -> object:
+        raise NotImplementedError
+
+    def _prepared(self, prepare: Callable[[Schema], list[pa.Table]]) -> tuple[Schema, list[pa.Table]]:
+        schema = self.schema
+        try:
+            return schema, prepare(schema)
+        except InvalidRequest:
+            # Another client may have added the field.
+            self.refresh()
+            if self.schema == schema:
+                raise
+            return self.schema, prepare(self.schema)
+
+    def _submit(self, write: dict[str, Any], schema: Schema, write_id: str | None) -> Future[WriteResult]:
+        tables = write.get("tables", ())
+        ids = [key for table in tables if schema.key in table.schema.names for key in table[schema.key].to_pylist()]
+        write |= {"collection": self.name, "id": new_id()}
+        if write_id is not None:
+            if not (isinstance(write_id, str) and 0 < len(write_id) <= limits.MAX_NAME_CHARS):
+                raise InvalidRequest(f"write_id must be 1 to {limits.MAX_NAME_CHARS} characters, not {shown(write_id)}")
+            outline = [write["kind"], ids, sum(map(len, tables)), write.get("filter"), write.get("filter_params")]
+            write |= {"id": write_id, "digest": checksum(pack(outline))}
+        result: Future[WriteResult] = Future()
+        # A write that was sent cannot be called back.
+        result.set_running_or_notify_cancel()
+
+        def finish(sent: Future[Any]) -> None:
+            try:
+                version, count, first = sent.result()
+                keys = ids if first is None else generated_keys(schema, first, count).to_pylist()
+                result.set_result(WriteResult(keys, count, version))
+            except BaseException as error:
+                result.set_exception(error)
+
+        self.session.submit_write(write).add_done_callback(finish)
+        return result
+
+    def _submit_rows(self, kind: str, rows: Any, partition: str | None, write_id: str | None) -> Future[WriteResult]:
+        if isinstance(rows, Iterator) and not isinstance(rows, pa.RecordBatchReader):
+            rows = list(rows)
+        partial = kind == "update"
+        groups = _by_fields(rows) if partial else [rows]
+        schema, tables = self._prepared(
+            lambda now: [in_partition(_conform(g, now, partial), partition) for g in groups]
+        )
+        return self._submit({"kind": kind, "tables": tables}, schema, write_id)
+
+    def submit_insert(
+        self, rows: Any, *, partition: str | None = None, write_id: str | None = None
+    ) -> Future[WriteResult]:
+        return self._submit_rows("insert", rows, partition, write_id)
+
+    def submit_upsert(
+        self, rows: Any, *, partition: str | None = None, write_id: str | None = None
+    ) -> Future[WriteResult]:
+        return self._submit_rows("upsert", rows, partition, write_id)
+
+    def submit_update(
+        self, rows: Any, *, partition: str | None = None, write_id: str | None = None
+    ) -> Future[WriteResult]:
+        return self._submit_rows("update", rows, partition, write_id)
+
+    def submit_delete(
+        self,
+        filter: str | None = None,
+        *,
+        ids: Any = None,
+        filter_params: Mapping[str, Any] | None = None,
+        partitions: str | Iterable[str] | None = None,
+        write_id: str | None = None,
+    ) -> Future[WriteResult]:
+        write: dict[str, Any] = {"kind": "delete", "partitions": _names(partitions)}
+        if ids is not None:
+            if filter is not None or filter_params:
+                raise InvalidRequest("delete takes a filter or ids, not both")
+            keys = [ids] if isinstance(ids, str | bytes) or not isinstance(ids, Iterable) else ids
+            keys = keys.to_pylist() if isinstance(keys, pa.Array | pa.ChunkedArray) else list(keys)
+            schema, write["tables"] = self._prepared(lambda now: [_conform([{now.key: k} for k in keys], now, True)])
+            return self._submit(write, schema, write_id)
+        if not isinstance(filter, str | None):
+            raise InvalidRequest(f"delete takes a filter as text, not {shown(filter)}; give keys as ids=")
+        if not isinstance(filter_params, Mapping | None):
+            raise InvalidRequest(f"filter_params must map names to values, not {shown(filter_params)}")
+        # Packed here, a value that cannot be sent fails this write and not its whole group.
+        write |= {"filter": filter, "filter_params": unpack(pack(dict(filter_params or {})))}
+        return self._submit(write, self.schema, write_id)
+
+    def insert(self, rows: Any, *, partition: str | None = None, write_id: str | None = None) -> WriteResult:
+        """Add a dict, dicts, a table or a frame. A key that exists, or is given twice, fails the whole call."""
+        return self.submit_insert(rows, partition=partition, write_id=write_id).result()
+
+    def upsert(self, rows: Any, *, partition: str | None = None, write_id: str | None = None) -> WriteResult:
+        """Add whole rows, replacing those with the same key. Of a key given twice, the last row stays."""
+        return self.submit_upsert(rows, partition=partition, write_id=write_id).result()
+
+    def update(self, rows: Any, *, partition: str | None = None, write_id: str | None = None) -> WriteResult:
+        """Change the given fields of existing rows and keep the others. `partition` moves the rows there."""
+        return self.submit_update(rows, partition=partition, write_id=write_id).result()
+
+    def delete(
+        self,
+        filter: str | None = None,
+        *,
+        ids: Any = None,
+        filter_params: Mapping[str, Any] | None = None,
+        partitions: str | Iterable[str] | None = None,
+        write_id: str | None = None,
+    ) -> WriteResult:
+        """Delete by filter or by keys, within `partitions` if given; `partitions` alone empties them."""
+        options: dict[str, Any] = {"filter_params": filter_params, "partitions": partitions, "write_id": write_id}
+        return self.submit_delete(filter, ids=ids, **options).result()
+
+    def _latest(self) -> Snapshot:
+        store = open_store(collection_uri(self.session.root, self.name))
+        if (manifest := Log(store).latest()) is None:
+            raise no_such_collection(self.session.root, self.name)
+        return Snapshot(store, manifest)
+
+    def load(
+        self,
+        data: Any,
+        *,
+        mode: str = "append",
+        segment_rows: int | None = None,
+        partition: str | None = None,
+        progress: Progress | None = None,
+        **read_options: Any,
+    ) -> LoadResult:
+        """Stream in data of any size, as one commit. `mode` is append, upsert or replace; the schema stays."""
+        if mode not in MODES:
+            raise InvalidRequest(unknown("load mode", mode, MODES))
+        manifest, source = self._latest().manifest, as_source(data, read_options)
+        rows = manifest.segment_rows if segment_rows is None else segment_rows
+        with Load(self.session, self.name, manifest.schema, mode, rows) as load:
+            return load.add(source, partition, progress)
+
+    def compact(self) -> int:
+        """Remove every dead row and merge segments that are not full, now. Returns the version that results."""
+        return int(self.session.call("compact", collection=self.name))
+
+    def alter(
+        self,
+        *,
+        properties: Mapping[str, Any] | None = None,
+        add_fields: Sequence[Field | Mapping[str, Any]] = (),
+        fields: Mapping[str, Mapping[str, Any]] | None = None,
+    ) -> int:
+        """Change the schema, and return the version that has it.
+
+        `properties` are merged into the schema's, and None removes one. `add_fields` must be nullable or have a
+        default. `fields` maps a field's name to a new `metric`, `analyzer`, `k1` or `b`, and indexes its rows again.
+        """
+        for name, given in (("properties", properties), ("fields", fields)):
+            if not isinstance(given, Mapping | None):
+                raise InvalidRequest(f"{name} must map names to values, not {shown(given)}")
+        added = [Field.parse(f).plain() for f in (add_fields if isinstance(add_fields, list | tuple) else [add_fields])]
+        changes = {"properties": dict(properties or {}), "add_fields": added, "fields": dict(fields or {})}
+        version = self.session.call("alter", collection=self.name, **changes)
+        self.refresh()
+        return int(version)
+
+    def verify(self) -> Verification:
+        """Check every part of the newest version against its checksum."""
+        return verify(*self._latest())
+
+    def backup(self, destination: str | os.PathLike[str]) -> int:
+        """Copy the newest version to a folder or s3:// prefix, which then is a collection. Returns that version."""
+        uri = os.fspath(destination)
+        store, manifest = self._latest()
+        copy_version(store, manifest, open_store(uri if "://" in uri else str(Path(uri).expanduser().resolve())))
+        return manifest.version
