@@ -1,0 +1,136 @@
+"""A batch becomes a table that a schema's segments can hold as it is."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic_core import from_json
+
+from segrank.ingest.batch import BadValue, Batch, Column, Records, find_column, first_true, values_of
+from segrank.ingest.scalars import each, json_text, plain, to_json, to_lists, to_scalars
+from segrank.ingest.spelling import Spelling
+from segrank.ingest.vectors import to_dense, to_sparse
+from segrank.ranking.errors import InvalidData, shown, unknown
+from segrank.ranking.schema import DYNAMIC, PARTITION, Field, Schema
+
+
+def convert(column: Column, field: Field, spelling: Spelling) -> pa.Array:
+    """Return a column in the field's storage type, or raise `BadValue`."""
+    if field.kind == "dense":
+        return to_dense(column, field, spelling)
+    if field.kind == "sparse":
+        return to_sparse(column, field, spelling)
+    if field.kind == "json":
+        return to_json(column, spelling)
+    return to_lists(column, field.item, spelling) if field.item else to_scalars(column, field.kind, spelling)
+
+
+def conform_batch(batch: Batch, schema: Schema, spelling: Spelling, partial: bool = False) -> pa.Table:
+    """With `partial`, only the key is required, and fields that the batch does not mention are left out."""
+    given, extra = _match_columns(batch, schema, loosely=spelling.lenient and not schema.dynamic)
+    arrays = {}
+    for field in schema.by_name.values():
+        name = field.name
+        try:
+            if name in given:
+                if partial and (row := batch.first_without(given[name])) is not None:
+                    raise BadValue(row, "other rows of this update give it; send rows with the same fields together")
+                arrays[name] = _complete(convert(batch.column(given[name]), field, spelling), field, schema)
+            elif name == schema.key:
+                if partial or not schema.auto_id:
+                    raise BadValue(0, f"the primary key is missing; the fields given are {', '.join(batch.columns)}")
+            elif field.embedding and field.embedding.source in given:
+                arrays[name] = field.filled(len(batch))
+            elif not (partial or name in (DYNAMIC, PARTITION)):
+                arrays[name] = _complete(field.filled(len(batch)), field, schema)
+        except BadValue as bad:
+            raise batch.refusal(name, bad) from None
+    if extra or DYNAMIC in arrays:
+        arrays[DYNAMIC] = _fold_dynamic(batch, extra, arrays.get(DYNAMIC), spelling)
+    return pa.Table.from_arrays(list(arrays.values()), list(arrays))
+
+
+def _match_columns(batch: Batch, schema: Schema, loosely: bool) -> tuple[dict[str, str], list[str]]:
+    """Return the batch's name for each field that it gives, and its names that are not fields."""
+    fields = schema.by_name
+    given = {name: name for name in batch.columns if name in fields}
+    extra = [name for name in batch.columns if name not in fields]
+    if schema.dynamic:
+        return given, extra
+    for name in extra:
+        match = find_column(fields.keys() - given.keys(), name) if loosely else None
+        if match is None:
+            where = batch.place(batch.first_with(name) if isinstance(batch, Records) else 0) if len(batch) else "header"
+            advice = f" (--exclude {shown(name)} leaves it out)" if loosely else ""
+            raise InvalidData(f"{where}: {unknown('field', name, schema.names)}{advice}")
+        given[match] = name
+    return given, []
+
+
+def _complete(array: pa.Array, field: Field, schema: Schema) -> pa.Array:
+    if not array.null_count:
+        return array
+    is_key = field.name == schema.key
+    if field.default is not None and not is_key:
+        return pc.if_else(array.is_valid(), array, field.filled(len(array)))
+    if field.nullable and not is_key:
+        return array
+    reason = "a value is required"
+    if is_key:
+        reason = "the primary key has no value"
+    elif field.is_vector:
+        reason = "the vector is missing; to keep such rows, create the collection with --nullable FIELD"
+    raise BadValue(first_true(array.is_null()) or 0, reason)
+
+
+def _fold_dynamic(batch: Batch, names: list[str], given: pa.Array | None, spelling: Spelling) -> pa.Array:
+    objects: list[dict[str, Any]] = [{} for _ in range(len(batch))]
+    try:
+        if given is not None:
+            objects = [found or {} for found in each(given.to_pylist(), _object)]
+        if isinstance(batch, Records):
+            wanted = set(names)
+            for found, record in zip(objects, batch.records, strict=True):
+                found.update((name, plain(value)) for name, value in record.items() if name in wanted)
+        else:
+            for name in names:
+                values = each(values_of(batch.column(name)), _cell_value if spelling.cells else plain)
+                for found, value in zip(objects, values, strict=True):
+                    if value is not None:
+                        found[name] = value
+        return pa.array(each([found or None for found in objects], json_text), pa.large_string())
+    except BadValue as bad:
+        raise batch.refusal(DYNAMIC, bad) from None
+
+
+def _object(text: str) -> dict[str, Any]:
+    if not isinstance(value := from_json(text), dict):
+        raise ValueError(f"expected an object of dynamic keys, not {shown(value)}")
+    return value
+
+
+def _cell_value(cell: str) -> Any:
+    try:
+        return from_json(cell, allow_inf_nan=False)
+    except ValueError:
+        return cell
+
+
+def check_keys(table: pa.Table, key: str, locate: Callable[[int], str]) -> None:
+    """Refuse a repeated key, naming both of its rows, and keys that only some rows give."""
+    if table.num_rows < 2 or key not in table.column_names:
+        return
+    keys = table[key].combine_chunks()
+    if keys.null_count:
+        raise InvalidData(f"{locate(first_true(keys.is_null()) or 0)}, field {key!r}: the primary key has no value")
+    encoded = keys.dictionary_encode()
+    if len(encoded.dictionary) < table.num_rows:
+        # Codes count up in order of first appearance, so they equal the row number until the first repeat.
+        codes = encoded.indices.to_numpy()
+        row = int(np.argmax(codes != np.arange(len(codes))))
+        raise InvalidData(
+            f"{locate(row)}, field {key!r}: the primary key {shown(table[key][row].as_py())} "
+            f"repeats {locate(int(codes[row]))}"
+        )

@@ -1,0 +1,202 @@
+"""CSV and its relatives, as columns of text.
+
+The standard library's reader is used in strict mode because Arrow's, though faster, silently drops a misplaced quote
+and reads the rest of a file into one cell after an unclosed one.
+"""
+
+import csv
+import logging
+import re
+import unicodedata
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator
+from contextlib import closing, suppress
+from functools import cached_property
+from itertools import islice
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from segrank.ingest.batch import BATCH_BYTES, BATCH_ROWS, Batch, first_true, place
+from segrank.ingest.files import FileInput
+from segrank.ingest.inputs import check_names
+from segrank.ingest.spelling import NUMBER, matches, without
+from segrank.ranking.errors import InvalidData, shown
+
+_SAMPLE_ROWS = 50
+_MAX_CELL_CHARS = 64 * 2**20
+_TOTAL = re.compile(r"(?i)(grand |sub)?(totals?|sum|summe|gesamt|合計|合计|总计|итого):?")
+
+Row = tuple[int, list[str]]
+"""A row's number, as a spreadsheet would show it, and its cells."""
+
+
+class Header(NamedTuple):
+    """`row` is 0 if there is none. An empty name marks a column that must be empty, and None one to leave out."""
+
+    row: int
+    names: list[str | None]
+
+
+def _filled(cells: list[str]) -> int:
+    return sum(1 for cell in cells if cell.strip())
+
+
+class DelimitedInput(FileInput):
+    def batches(self) -> Iterator[Batch]:
+        self.spelling.cells = True
+        self.spelling.point_is_likely = self._delimiter != ";"
+        header, width = self._header, len(self._header.names)
+        rows: list[list[str]] = []
+        numbers: list[int] = []
+        limit, started = 64, False
+        for number, cells in self._data_rows(header.row):
+            if len(cells) != width:
+                cells = self._fit(number, cells, width)
+            rows.append(cells)
+            numbers.append(number)
+            if len(rows) == limit:
+                yield (batch := self._batch(rows, numbers))
+                limit = max(1, min(BATCH_ROWS, len(rows) * BATCH_BYTES // (batch.size_bytes + 1)))
+                rows, numbers, started = [], [], True
+        if rows or not started:
+            yield self._batch(rows, numbers)
+
+    def _rows(self, delimiter: str, strict: bool = True) -> Iterator[Row]:
+        """Yield the rows that are not blank."""
+        csv.field_size_limit(max(csv.field_size_limit(), _MAX_CELL_CHARS))
+        quoting = csv.QUOTE_MINIMAL if self.options.quotes else csv.QUOTE_NONE
+        skipped, number = self.options.skip_rows or 0, 0
+        with self.file.text(self.options.encoding, newline="") as text:
+            lines = islice(text, skipped, None)
+            reader = csv.reader(lines, delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=strict)
+            try:
+                for number, cells in enumerate(reader, skipped + 1):
+                    if cells and (cells[0].strip() or _filled(cells)):
+                        yield number, cells
+            except csv.Error as error:
+                raise InvalidData(
+                    f"{self.name} row {max(number, skipped) + 1}: a quote is misplaced or never closed ({error}); "
+                    "double the quotes inside a quoted cell, or pass --no-quotes if they are plain text"
+                ) from None
+
+    def _sample(self, delimiter: str) -> list[Row]:
+        with closing(self._rows(delimiter, strict=False)) as rows:  # type: ignore[type-var]
+            return list(islice(rows, _SAMPLE_ROWS))
+
+    @cached_property
+    def _delimiter(self) -> str:
+        """Excel's "sep=" line, or else the delimiter that cuts most rows into as many cells as the first full one."""
+        if self.options.delimiter:
+            return self.options.delimiter
+        with self.file.text(self.options.encoding) as text:
+            if declared := re.fullmatch(r'"?sep=([^"])"?\n', text.readline(16)):
+                return declared[1]
+
+        def fitness(delimiter: str) -> tuple[bool, float]:
+            widths: list[int] = []
+            with suppress(InvalidData):
+                widths = [len(cells) for _, cells in self._sample(delimiter)]
+            width = next((width for width in widths if width > 1), 0)
+            common = max(widths.count(found) for found in {width, *widths} - {1})
+            return widths[:1] == [width] and 2 * widths.count(width) >= len(widths), common / max(len(widths), 1)
+
+        is_tsv = (self.options.format or self.file.format()) == "tsv"
+        return max("\t,;|" if is_tsv else ",\t;|", key=fitness)
+
+    @cached_property
+    def _header(self) -> Header:
+        if self.options.columns:
+            check_names(self.options.columns, "--columns")
+            return Header(0, list(self.options.columns))
+        sample = self._sample(self._delimiter)
+        if not sample:
+            raise InvalidData(f"{self.name} is empty")
+        if sample[0][1][0].startswith("```"):
+            raise InvalidData(f"{self.name} starts with a Markdown fence (```); remove it and the closing one")
+        start = 0 if self.options.skip_rows is not None else self._title_rows(sample)
+        number, cells = sample[start]
+        if start and not sample[start - 1][1][0].startswith("sep="):
+            logging.getLogger("segrank").warning(
+                "%s: row %d is read as the header, and what is above it is skipped; --skip-rows says otherwise",
+                *(self.name, number),
+            )
+        names = [unicodedata.normalize("NFC", cell.strip()) for cell in cells]
+        if matches(pa.array(names, pa.string()), NUMBER).true_count * 2 >= len(names) and (
+            self.options.skip_rows is None
+        ):
+            raise InvalidData(
+                f"{self.name} row {number} looks like data, not a header: {shown(names)}; name the columns with "
+                "--columns, or pass --skip-rows 0 if these are their names"
+            )
+        check_names([name for name in names if name], f"{self.name} row {number} (--skip-rows moves the header)")
+        if not names[0] and all(names[1:]):
+            # pandas and R save their row labels under no name.
+            labels = [cells[0] for _, cells in sample[start + 1 :]]
+            counted = any(labels == [str(row + base) for row in range(len(labels))] for base in (0, 1))
+            return Header(number, [None if counted or "index" in names else "index", *names[1:]])
+        return Header(number, list(names))
+
+    @staticmethod
+    def _title_rows(sample: list[Row]) -> int:
+        """Count the rows above the header: lone cells, or short rows that a blank row sets apart."""
+        width = Counter(_filled(cells) for _, cells in reversed(sample)).most_common(1)[0][0]
+        start = next(position for position, (_, cells) in enumerate(sample) if _filled(cells) >= width)
+        if start == 0 or width < 2:
+            return 0
+        above, (number, cells) = sample[:start], sample[start]
+        set_apart = number > above[-1][0] + 1
+        lone = all(_filled(title) == 1 or title[0].startswith("#") for _, title in above)
+        marked = width > 2 or len(above[0][1]) == len(cells) or above[0][1][0].startswith(("#", "sep="))
+        return start if set_apart or (lone and marked) else 0
+
+    def _data_rows(self, header_row: int) -> Iterator[Row]:
+        held: deque[Row] = deque()
+        hold = self.options.skip_last or 0
+        last = None
+        for row in self._rows(self._delimiter):
+            if row[0] > header_row:
+                held.append(row)
+                if len(held) > hold:
+                    yield (last := held.popleft())
+        if last and self.options.skip_last is None:
+            label, *others = (cell.strip() for cell in last[1] if cell.strip())
+            if others and _TOTAL.fullmatch(label) and matches(pa.array(others), NUMBER).false_count == 0:
+                raise InvalidData(
+                    f"{self.name} row {last[0]} looks like a row of totals; pass --skip-last 1 to leave it out, "
+                    "or --skip-last 0 to keep it"
+                )
+
+    def _fit(self, number: int, cells: list[str], width: int) -> list[str]:
+        """Allow a row to differ from the header only by empty cells at the end of either."""
+        names = self._header.names
+        if _filled(cells[width:]) == 0 and not any(names[len(cells) :]):
+            return (cells + [""] * width)[:width]
+        problem = (
+            f"it ends before the field {names[len(cells)]!r}"
+            if len(cells) < width
+            else f"{shown(cells[width])} comes after the last field, {names[-1]!r}"
+        )
+        raise InvalidData(
+            f"{self.name} row {number} has {len(cells)} cells and the header has {width}: {problem}; quote cells that "
+            f"hold {self._delimiter!r}, or see --delimiter, --skip-rows and --skip-last"
+        )
+
+    def _batch(self, rows: list[list[str]], numbers: list[int]) -> Batch:
+        names = self._header.names
+        by_column: Iterable[Iterable[str]] = zip(*rows, strict=True) if rows else [()] * len(names)
+        columns = {}
+        for position, (name, values) in enumerate(zip(names, by_column, strict=True)):
+            cells = pc.utf8_trim_whitespace(pa.array(values, pa.large_string()))
+            cells = without(cells, pc.equal(cells, ""))
+            if name:
+                columns[name] = self.spelling.without_nulls(cells)
+            elif name == "" and (row := first_true(cells.is_valid())) is not None:
+                raise InvalidData(
+                    f"{self.name} row {numbers[row]}: column {position + 1} holds {shown(cells[row].as_py())} but has "
+                    f"no name in row {self._header.row}; name it, or pass --skip-rows if the header is further down"
+                )
+        if self.spelling.decimal is None and numbers and numbers[0] < BATCH_ROWS:
+            self.spelling.learn_decimal(columns.values(), "." if self._delimiter == "," else ".,")
+        return Batch(columns, place(f"{self.name} row", numbers), sum(cells.nbytes for cells in columns.values()))

@@ -1,0 +1,156 @@
+"""Inputs on disk: which files a path names, their formats, and the two columnar ones."""
+
+import glob
+import io
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import IO
+
+import pyarrow as pa
+
+from segrank.ingest.batch import BATCH_BYTES, Batch
+from segrank.ingest.inputs import Input, arrow_batches
+from segrank.ingest.options import ReadOptions
+from segrank.ranking.errors import InvalidData, unknown
+
+_COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
+_FORMATS = {
+    **dict.fromkeys([".parquet", ".pq"], "parquet"),
+    **dict.fromkeys([".arrow", ".arrows", ".feather", ".ipc"], "arrow"),
+    **dict.fromkeys([".json", ".jsonl", ".ndjson"], "json"),
+    ".csv": "csv",
+    **dict.fromkeys([".tsv", ".tab"], "tsv"),
+}
+_UNREAD = {".xlsx", ".xlsm", ".xls", ".ods", ".numbers", ".zip", ".npy", ".npz", ".pkl", ".pdf", ".xml", ".db", ".xz"}
+_SIGNATURES = {b"PAR1": "parquet", b"ARROW1": "arrow", b"\xff\xff\xff\xff": "arrow", b"{": "json", b"[": "json"}
+
+
+class File:
+    """A file that can be read more than once: standard input ("-") and pipes are first copied aside."""
+
+    def __init__(self, path: str) -> None:
+        self.name = "standard input" if path == "-" else path
+        self.path = Path(path)
+        self.compression = _COMPRESSIONS.get(self.path.suffix.lower())
+        self.suffix = (Path(self.path.stem) if self.compression else self.path).suffix.lower()
+        if path == "-" or not self.path.is_file():
+            self._folder = tempfile.TemporaryDirectory(prefix="segrank-")
+            self.path = Path(self._folder.name, "input")
+            with self.reading(), nullcontext(sys.stdin.buffer) if path == "-" else Path(path).open("rb") as pipe:
+                with self.path.open("wb") as copy:
+                    shutil.copyfileobj(pipe, copy)
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Word whatever goes wrong with the file itself."""
+        try:
+            yield
+        except UnicodeError as error:
+            raise InvalidData(
+                f"{self.name} is not {getattr(error, 'encoding', 'readable')} text; save it as UTF-8, or name its "
+                "encoding, as in --encoding cp1252 or --encoding utf-16"
+            ) from None
+        except (OSError, pa.ArrowException) as error:
+            raise InvalidData(f"cannot read {self.name}: {getattr(error, 'strerror', None) or error}") from None
+
+    def open(self) -> pa.NativeFile:
+        return pa.input_stream(pa.OSFile(os.fsencode(self.path)), self.compression)
+
+    @contextmanager
+    def text(self, encoding: str, newline: str | None = None) -> Iterator[IO[str]]:
+        with self.reading(), io.TextIOWrapper(io.BufferedReader(self.open(), 2**20), encoding, newline=newline) as text:
+            yield text
+
+    def format(self) -> str:
+        """Go by the extension, and without a known one by the first bytes."""
+        if self.suffix in _FORMATS:
+            return _FORMATS[self.suffix]
+        if self.suffix in _UNREAD:
+            raise InvalidData(f"cannot read {self.name}: save it as CSV, JSON Lines, Parquet or Arrow")
+        with self.reading(), self.open() as stream:
+            start = stream.read(256).lstrip(b"\xef\xbb\xbf \t\r\n")
+        return next((name for signature, name in _SIGNATURES.items() if start.startswith(signature)), "csv")
+
+
+def find_files(given: str | os.PathLike[str]) -> list[File]:
+    """Expand a folder or a pattern, in name order. A file whose name only looks like a pattern is itself."""
+    name = os.fspath(given)
+    path = Path(name).expanduser()
+    if path.is_dir() and name:
+        found = [File(str(child)) for child in sorted(path.iterdir()) if child.is_file() and child.name[0] not in "._"]
+        if files := [file for file in found if file.suffix in _FORMATS]:
+            return files
+        raise InvalidData(f"the folder {name} holds no Parquet, Arrow, JSON or CSV file")
+    if name == "-" or (name and path.exists()):
+        return [File(name if name == "-" else str(path))]
+    if matched := sorted(filter(os.path.isfile, glob.glob(str(path), recursive=True))):  # noqa: PTH207
+        return [File(match) for match in matched]
+    nearest = unknown("file", path.name, [sibling.name for sibling in path.parent.glob("*")]).partition("; did you")[2]
+    raise InvalidData(f"there is no file {name!r}" + (f"; did you{nearest}" if nearest else ""))
+
+
+class FileInput(Input):
+    def __init__(self, file: File, options: ReadOptions) -> None:
+        super().__init__(options)
+        self.file, self.name = file, file.name
+        self.spelling.lenient = True
+
+
+class ParquetInput(FileInput):
+    typed = True
+
+    def __init__(self, file: File, options: ReadOptions) -> None:
+        super().__init__(file, options)
+        with self._open() as parquet:
+            self.rows = parquet.metadata.num_rows
+
+    @contextmanager
+    def _open(self) -> Iterator["pa.parquet.ParquetFile"]:
+        import pyarrow.parquet as pq
+
+        # With a buffer and no read-ahead, a huge row group is read page by page.
+        with self.file.reading(), pa.OSFile(os.fsencode(self.file.path)) as stream:
+            yield pq.ParquetFile(stream, buffer_size=2**20, pre_buffer=False)
+
+    def batches(self) -> Iterator[Batch]:
+        with self._open() as parquet:
+            metadata = parquet.metadata
+            size = sum(metadata.row_group(group).total_byte_size for group in range(metadata.num_row_groups))
+            step = min(max(BATCH_BYTES // 2 * metadata.num_rows // (size + 1), 1), 32_768)
+            yield from arrow_batches(parquet.schema_arrow, parquet.iter_batches(step), f"{self.name} row")
+
+
+class ArrowInput(FileInput):
+    """The IPC file format (Feather) or the IPC stream format."""
+
+    typed = True
+
+    def __init__(self, file: File, options: ReadOptions) -> None:
+        super().__init__(file, options)
+        with file.reading(), file.open() as stream:
+            self._has_footer = stream.read(6) == b"ARROW1"
+            self.rows = sum(batch.num_rows for batch in self._read()[1])
+
+    def _read(self) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
+        stream = self.file.open() if self.file.compression else pa.memory_map(os.fsencode(self.file.path))
+        if not self._has_footer:
+            reader = pa.ipc.open_stream(stream)
+            return reader.schema, reader
+        reader = pa.ipc.open_file(stream)
+        return reader.schema, map(reader.get_batch, range(reader.num_record_batches))
+
+    def batches(self) -> Iterator[Batch]:
+        with self.file.reading():
+            schema, batches = self._read()
+            yield from arrow_batches(schema, map(_validated, batches), f"{self.name} row")
+
+
+def _validated(batch: pa.RecordBatch) -> pa.RecordBatch:
+    # IPC is mapped, not parsed: a damaged offset would send a kernel out of bounds.
+    batch.validate(full=True)
+    return batch

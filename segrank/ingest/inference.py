@@ -1,0 +1,173 @@
+"""The schema that surveyed columns and a user's choices add up to."""
+
+import re
+from collections.abc import Iterable, Mapping
+from datetime import date
+from typing import Annotated, Any, Literal, get_args
+
+import pydantic
+from pydantic import BeforeValidator
+
+from segrank.ingest.batch import BadValue, find_column
+from segrank.ingest.embedding import DEFAULT_MODEL, model_dimension
+from segrank.ingest.options import Names
+from segrank.ingest.scalars import to_scalars
+from segrank.ingest.spelling import Spelling
+from segrank.ingest.survey import Tally
+from segrank.ranking.analyzers import analyzer
+from segrank.ranking.errors import InvalidData, InvalidRequest, unknown
+from segrank.ranking.model import Model
+from segrank.ranking.schema import DYNAMIC, PARTITION, Embedding, Field, Kind, Scalar, Schema
+
+_SYNONYMS = {
+    **{"text": "string", "str": "string", "varchar": "string", "integer": "int", "int64": "int", "double": "float"},
+    **{"float64": "float", "number": "float", "boolean": "bool", "date": "timestamp", "datetime": "timestamp"},
+    **{"vector": "dense", "dict": "json"},
+}
+
+
+def _each_with(default: str) -> BeforeValidator:
+    def by_name(value: Any) -> Any:
+        names = [value] if isinstance(value, str) else value
+        if isinstance(names, list | tuple | set):
+            return dict.fromkeys(map(str, names), default)
+        return {name: given or default for name, given in names.items()} if isinstance(names, Mapping) else names
+
+    return BeforeValidator(by_name)
+
+
+class SchemaOptions(Model):
+    """`id=False` generates keys even if there is a column named id."""
+
+    id: str | Literal[False] | None = None
+    metrics: dict[str, str] = pydantic.Field(default_factory=dict)
+    text: Annotated[dict[str, str | dict[str, Any]], _each_with("standard")] = pydantic.Field(default_factory=dict)
+    embed: Annotated[dict[str, str], _each_with(DEFAULT_MODEL)] = pydantic.Field(default_factory=dict)
+    types: dict[str, Any] = pydantic.Field(default_factory=dict)
+    dynamic: bool = False
+    nullable: Names = ()
+    defaults: dict[str, Any] = pydantic.Field(default_factory=dict)
+
+    def wants_vector(self, column: str) -> bool:
+        dense = [name for name, given in self.types.items() if _parse_type(given)[0] == "dense"]
+        return find_column([*self.metrics, *dense], column) is not None
+
+
+def _parse_type(given: Any) -> tuple[str, str | None]:
+    """Read "int", "list[string]" or "dense[384]" as a kind and its argument. Python's types name themselves."""
+    text = getattr(given, "__name__", str(given)).strip().lower()
+    name, argument = (*(_SYNONYMS.get(part, part) for part in re.split(r"[\[\]<>():]", text) if part), None, None)[:2]
+    if name not in get_args(Kind):
+        raise InvalidRequest(unknown("type", text, get_args(Kind)))
+    if (
+        argument
+        and not (name == "dense" and argument.isdecimal())
+        and (name != "list" or argument not in get_args(Scalar))
+    ):
+        raise InvalidRequest(f"unknown type {text!r}; a list is written list[int], and a vector dense[384]")
+    return str(name), argument
+
+
+def _by_column(chosen: Mapping[str, Any], columns: Iterable[str], what: str) -> dict[str, Any]:
+    found = {}
+    for name, value in chosen.items():
+        column = find_column(columns, name)
+        if column is None:
+            raise InvalidRequest(unknown(f"{what} column", name, columns))
+        found[column] = value
+    return found
+
+
+def infer_fields(tallies: dict[str, Tally], options: SchemaOptions, key: str | None = None) -> list[Field]:
+    """One field for each column, then one for each embedded column."""
+    columns = [name for name in tallies if name not in (DYNAMIC, PARTITION)]
+    embed = _by_column(options.embed, columns, "embed")
+    embedded = {f"{source}_vector": Embedding(source=source, model=model) for source, model in embed.items()}
+    metrics = _by_column(options.metrics, list(dict.fromkeys([*columns, *embedded])), "metric")
+    text, types, defaults, nullable = (
+        _by_column(chosen, columns, what)
+        for what, chosen in (
+            ("text", options.text),
+            ("type", options.types),
+            ("default", options.defaults),
+            ("nullable", dict.fromkeys(options.nullable)),
+        )
+    )
+    fields = []
+    for name in (column for column in columns if column not in embedded):
+        tally, metric = tallies[name], metrics.get(name)
+        if str(metric).upper() == "BM25":
+            text.setdefault(name, "standard")
+        if name in types:
+            kind, argument = _parse_type(types[name])
+        elif name in text or name in embed:
+            kind, argument = _text_kind(tally), None
+        elif metric:
+            kind, argument = "sparse" if tally.shapes["sparse"] + tally.shapes["empty"] else "dense", None
+        else:
+            kind, argument = tally.kind()
+            if kind == "string" and name != key:
+                tally.note_numbers_kept_as_text()
+        if name == key and kind == "float" and name not in types:
+            # pandas writes 1.0 for 1 once a column has had a gap. A real fraction is refused with its row.
+            kind = "int"
+        settings = _shape_settings(tally, kind, argument)
+        if name in text:
+            analyzer(text[name])
+            settings["analyzer"] = text[name]
+        if name in defaults:
+            settings["default"] = _default(defaults[name], kind)
+        is_required = name == key or (kind in ("dense", "sparse") and name not in nullable)
+        fields.append(Field(name, kind, metric=metric, nullable=not is_required, **settings))
+    for name, embedding in embedded.items():
+        dim = model_dimension(embedding.model)
+        fields.append(Field(name, "dense", dim=dim, metric=metrics.get(name), embedding=embedding))
+    return fields
+
+
+def _text_kind(tally: Tally) -> str:
+    if tally.shapes["list"] + tally.shapes["object"] + tally.shapes["sparse"] > tally.shapes.total() / 2:
+        raise InvalidData(f"{tally.name!r} holds lists or objects, and only text can be searched by words or embedded")
+    return "string"
+
+
+def _shape_settings(tally: Tally, kind: str, argument: str | None) -> dict[str, Any]:
+    if kind == "list":
+        return {
+            "item": argument
+            or next((item for item in ("string", "float", *tally.items) if item in tally.items), "string")
+        }
+    if kind != "dense":
+        return {}
+    if not (dim := int(argument) if argument else tally.dim):
+        raise InvalidData(
+            f"{tally.name!r} holds no vector to take a dimension from; give one, as in --type 'FIELD=dense[384]'"
+        )
+    return {"dim": dim}
+
+
+def _default(value: Any, kind: str) -> Any:
+    if kind not in get_args(Scalar):
+        return value
+    try:
+        value = to_scalars([value], kind, Spelling(lenient=True))[0].as_py()
+    except BadValue as bad:
+        raise InvalidRequest(f"default: {bad.reason}") from None
+    return value.isoformat() if isinstance(value, date) else value
+
+
+def infer_schema(tallies: dict[str, Tally], options: SchemaOptions) -> Schema:
+    """Unless told otherwise, a column named id or _id is the primary key; without one, keys are generated."""
+    key = None
+    if options.id:
+        (key,) = _by_column({options.id: None}, tallies, "id")
+    elif options.id is None:
+        key = find_column(tallies, "id", "_id")
+    fields = infer_fields(tallies, options, key)
+    dynamic = options.dynamic or DYNAMIC in tallies
+    if key:
+        return Schema(key=key, fields=fields, dynamic=dynamic)
+    key = "id"
+    while find_column(tallies, key):
+        key = f"auto_{key}"
+    return Schema(key=key, fields=[Field(key, "int", nullable=False), *fields], auto_id=True, dynamic=dynamic)

@@ -1,0 +1,136 @@
+"""JSON Lines and JSON arrays, read a row at a time."""
+
+import json
+import re
+from collections.abc import Iterator
+from itertools import chain, islice
+from typing import IO, Any
+
+from pydantic_core import from_json
+
+from segrank.ingest.batch import BATCH_BYTES, BATCH_ROWS, Batch, Records, place
+from segrank.ingest.files import FileInput
+from segrank.ranking.errors import InvalidData, shown
+
+_CHUNK_CHARS = 2**20
+_MAX_ROW_CHARS = 256 * 2**20
+_BETWEEN_ROWS = re.compile(r"[\s,]*")
+_PARSED_BYTES_PER_CHAR = 3
+
+Row = tuple[int, Any, int]
+"""The line on which a row starts, the row, and its length."""
+
+
+class JsonInput(FileInput):
+    def batches(self) -> Iterator[Batch]:
+        with self.file.text(self.options.encoding) as text:
+            is_array = text.read(4096).lstrip().startswith("[")
+        with self.file.text(self.options.encoding) as text:
+            rows = self._values(text, in_array=True) if is_array else self._lines(text)
+            head = list(islice(rows, 2))
+            if not head and not is_array:
+                raise InvalidData(f"{self.name} is empty")
+            if len(head) == 1 and not is_array and (inner := _rows_inside(head[0][1])):
+                is_array, head = True, [(0, record, 0) for record in inner]
+            yield from self._batched(chain(head, rows), by_line=not is_array)
+
+    def _batched(self, rows: Iterator[Row], by_line: bool) -> Iterator[Batch]:
+        label = f"{self.name} {'line' if by_line else 'row'}"
+        records: list[Any] = []
+        numbers: list[int] = []
+        size = 0
+        for position, (line, record, length) in enumerate(rows, 1):
+            records.append(record)
+            numbers.append(line if by_line else position)
+            size += length * _PARSED_BYTES_PER_CHAR
+            if size >= BATCH_BYTES or len(records) == BATCH_ROWS:
+                yield Records(records, place(label, numbers), size)
+                records, numbers, size = [], [], 0
+        if records:
+            yield Records(records, place(label, numbers), size)
+
+    def _lines(self, text: IO[str]) -> Iterator[Row]:
+        for number, line in enumerate(text, 1):
+            if not line.isspace():
+                try:
+                    yield number, from_json(line, cache_strings="keys"), len(line)
+                except ValueError:
+                    # An object may go on over several lines. If it is broken instead, this says how.
+                    yield from self._values(text, line, number)
+                    return
+
+    def _values(self, text: IO[str], buffer: str = "", line: int = 1, in_array: bool = False) -> Iterator[Row]:
+        """Yield values that follow one another, however they are laid out."""
+        decode = json.JSONDecoder().raw_decode
+        position, ended, opened = 0, False, not in_array
+        while True:
+            start = _BETWEEN_ROWS.match(buffer, position).end()  # type: ignore[union-attr]
+            line += buffer.count("\n", position, start)
+            position = start
+            if in_array and buffer.startswith("]" if opened else "[", start):
+                position, in_array, opened = start + 1, not opened, True
+                continue
+            try:
+                value, position = decode(buffer, start)
+            except (ValueError, RecursionError) as error:
+                if ended and start == len(buffer) and not in_array:
+                    return
+                if ended or not _may_be_cut(error, buffer) or len(buffer) - start > _MAX_ROW_CHARS:
+                    raise self._refusal(error, buffer, start, line) from None
+                more = text.read(max(_CHUNK_CHARS, len(buffer) - start))
+                buffer, position, ended = buffer[start:] + more, 0, not more
+            else:
+                yield line, value, position - start
+                line += buffer.count("\n", start, position)
+
+    def _refusal(self, error: Exception, buffer: str, start: int, line: int) -> InvalidData:
+        if not isinstance(error, json.JSONDecodeError):
+            return InvalidData(
+                f"{self.name} line {line} is not valid JSON: it is nested too deeply or a number is too long"
+            )
+        rest = buffer[error.pos : error.pos + 40].partition("\n")[0]
+        line += buffer.count("\n", start, error.pos)
+        return InvalidData(f"{self.name} line {line} is not valid JSON: {json_mistake(error.msg, rest)}")
+
+
+def json_mistake(message: str, rest: str) -> str:
+    """Word a JSON error from the parser's message and the text at which it stopped."""
+    causes = {
+        ("```",): "remove the Markdown fence (```)",
+        ("//", "/*", "#"): "JSON has no comments",
+        ("}", "]"): f"remove the comma before {rest[:1]!r}, or add the missing value",
+        ("'", "“"): 'JSON needs straight double quotes (")',
+    }
+    if not rest:
+        return "it ends too soon"
+    fallback = f"{message[0].lower()}{message[1:].removesuffix(' at')} at {shown(rest)}"
+    return next((cause for starts, cause in causes.items() if rest.startswith(starts)), fallback)
+
+
+def _may_be_cut(error: Exception, buffer: str) -> bool:
+    """Whether reading on could mend the error."""
+    return isinstance(error, json.JSONDecodeError) and (
+        error.msg.startswith("Unterminated") or len(buffer) - error.pos < 16
+    )
+
+
+def _rows_inside(document: Any) -> list[Any] | None:
+    """Return the rows of a file that is one object around a table: {"rows": [...]}, or one of pandas's layouts."""
+    if not isinstance(document, dict) or not document:
+        return None
+    values = list(document.values())
+    if {"columns", "data"} <= document.keys() <= {"columns", "index", "data"}:
+        try:
+            return [dict(zip(document["columns"], row, strict=True)) for row in document["data"]]
+        except (TypeError, ValueError):
+            return None
+    if all(isinstance(value, dict) and value for value in values):
+        if all(name.isdigit() for name in document):
+            return values
+        if all(value.keys() == values[0].keys() for value in values) and all(map(str.isdigit, values[0])):
+            return [{name: column[label] for name, column in document.items()} for label in values[0]]
+    wrappers = ("data", "rows", "records", "items", "results", "hits", "documents")
+    tables = [value for name, value in document.items() if name in wrappers or len(document) == 1]
+    if len(tables) == 1 and "id" not in document and isinstance(rows := tables[0], list):
+        return rows if all(isinstance(row, dict) for row in rows) else None
+    return None

@@ -1,0 +1,190 @@
+"""The way in: any data, to a schema and to tables that fit it."""
+
+import os
+from bisect import bisect_right
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import pyarrow as pa
+
+from segrank.ingest.batch import BadValue, Batch, Place, Records, find_column
+from segrank.ingest.conforming import check_keys, conform_batch, convert
+from segrank.ingest.delimited import DelimitedInput
+from segrank.ingest.embedding import with_embeddings
+from segrank.ingest.files import ArrowInput, FileInput, ParquetInput, find_files
+from segrank.ingest.inference import SchemaOptions, infer_fields, infer_schema
+from segrank.ingest.inputs import Input, memory_input
+from segrank.ingest.jsonrows import JsonInput
+from segrank.ingest.options import ReadOptions
+from segrank.ingest.segmenting import SEGMENT_BYTES, join, segments
+from segrank.ingest.spelling import Spelling
+from segrank.ingest.survey import Tally, survey_batch
+from segrank.ranking.errors import InvalidData, InvalidRequest, shown
+from segrank.ranking.limits import MAX_FIELDS
+from segrank.ranking.schema import PARTITION, Field, Schema
+
+_READERS: dict[str, type[FileInput]] = {
+    **{"parquet": ParquetInput, "arrow": ArrowInput, "json": JsonInput, "jsonl": JsonInput},
+    **{"csv": DelimitedInput, "tsv": DelimitedInput},
+}
+
+
+def _inputs(data: Any, options: ReadOptions) -> list[Input]:
+    paths = data if isinstance(data, list | tuple) and data else [data]
+    if not all(isinstance(path, str | os.PathLike) for path in paths):
+        return [memory_input(data, options)]
+    files = [file for path in paths for file in find_files(path)]
+    return [_READERS[options.format or file.format()](file, options) for file in files]
+
+
+class Source:
+    """Paths, folders or patterns; an Arrow table or reader; a pandas or polars frame; or dicts, listed or streamed.
+
+    `read_options` are those of `ReadOptions`.
+    """
+
+    def __init__(self, data: Any, **read_options: Any) -> None:
+        self._options = ReadOptions(**read_options)
+        self._inputs = _inputs(data, self._options)
+        self._kept: dict[Input, list[Batch]] = {}
+        self._starts: list[int] = []
+        self._places: list[Place] = []
+
+    @property
+    def rows_hint(self) -> int | None:
+        """The number of rows, if the format states it or `infer_schema` has counted them."""
+        counts = [found.rows for found in self._inputs]
+        return None if None in counts else sum(filter(None, counts))
+
+    def infer_schema(self, id: str | bool | None = None, **choices: Any) -> Schema:
+        """Take `metrics`, `text`, `embed`, `types`, `dynamic`, `nullable` and `defaults`.
+
+        Formats that do not declare their types are read to the end, so a type may show in the last row.
+        """
+        options = SchemaOptions(id=id, **{name: value for name, value in choices.items() if value is not None})
+        return infer_schema(self._survey(options), options)
+
+    def tables(
+        self, schema: Schema, segment_rows: int | None = None, progress: Callable[[int], object] | None = None
+    ) -> Iterator[pa.Table]:
+        """Yield one conformed table for each segment. `progress` is told each further number of rows read."""
+        if segment_rows is not None and (type(segment_rows) is not int or segment_rows < 1):
+            raise InvalidRequest(f"segment_rows must be a whole number of at least 1, not {shown(segment_rows)}")
+        start = 0
+        for table in segments(self._conformed(schema, progress=progress), segment_rows, self.rows_hint):
+            yield self._finished(table, schema, start)
+            start += table.num_rows
+            del table
+
+    def table(self, schema: Schema, partial: bool = False) -> pa.Table:
+        """Return all the rows as one conformed table."""
+        tables = list(self._conformed(schema, partial))
+        if not tables:
+            fields = [schema[schema.key]] if partial else schema.fields
+            return pa.schema([(field.name, field.arrow_type) for field in fields]).empty_table()
+        if partial and len({tuple(table.column_names) for table in tables}) > 1:
+            raise InvalidData("the rows of this update give different fields; send rows with the same fields together")
+        return self._finished(join(tables), schema, 0)
+
+    def read(self, types: dict[str, Any] | None = None) -> tuple[list[Field], pa.Table]:
+        """Return the inferred fields and every row, for data that needs no key and may have gaps anywhere.
+
+        `types` may name columns that the data does not have.
+        """
+        tallies = self._survey(SchemaOptions(types=types or {}))
+        present = {name: given for name, given in (types or {}).items() if find_column(tallies, name)}
+        fields = [
+            field.replace(nullable=True, metric="IP" if field.is_vector else None)
+            for field in infer_fields(tallies, SchemaOptions(types=present))
+        ]
+        tables = [pa.schema([(field.name, field.arrow_type) for field in fields]).empty_table()]
+        for batch, spelling in self._located_batches():
+            tables.append(pa.table({field.name: _converted(batch, field, spelling) for field in fields}))
+        return fields, join(tables).combine_chunks()
+
+    def locate(self, row_number: int) -> str:
+        """Say where a row that has been read came from, as in "books.csv row 12". Rows count from 0."""
+        position = bisect_right(self._starts, row_number) - 1
+        return self._places[position](row_number - self._starts[position])
+
+    def _batches(self, found: Input) -> Iterator[Batch]:
+        for batch in self._kept.get(found) or found.batches():
+            for name in self._options.exclude:
+                batch.columns.pop(find_column(batch.columns, name) or "", None)
+            yield batch
+
+    def _survey(self, options: SchemaOptions) -> dict[str, Tally]:
+        tallies: dict[str, Tally] = {}
+        room = SEGMENT_BYTES
+        for found in self._inputs:
+            found.prepare_to_reread()
+            found.spelling.lenient |= bool(options.types)
+            from_text = isinstance(found, FileInput) and not found.typed
+            rows, kept = 0, []
+            for batch in self._batches(found):
+                survey_batch(tallies, batch, found.spelling, from_text, options.wants_vector)
+                if len(tallies) > MAX_FIELDS:
+                    raise InvalidData(f"{found.name} has more than {MAX_FIELDS} fields; put vectors in one list column")
+                rows, room = rows + len(batch), room - batch.size_bytes
+                # Text that fits in the memory of one segment is parsed only once.
+                kept = [*kept, batch] if from_text and room > 0 else []
+                if found.typed and all(tally.is_settled for tally in tallies.values()):
+                    break
+            else:
+                found.rows, self._kept[found] = rows, kept
+        if not tallies:
+            raise InvalidData(f"{self._inputs[0].name} has no rows to take the fields from")
+        return tallies
+
+    def _located_batches(self) -> Iterator[tuple[Batch, Spelling]]:
+        self._starts, self._places, start = [], [], 0
+        for found in self._inputs:
+            for batch in filter(len, self._batches(found)):
+                self._starts.append(start)
+                self._places.append(batch.place)
+                start += len(batch)
+                yield batch, found.spelling
+
+    def _conformed(
+        self, schema: Schema, partial: bool = False, progress: Callable[[int], object] | None = None
+    ) -> Iterator[pa.Table]:
+        for batch, spelling in self._located_batches():
+            for table in with_embeddings(conform_batch(batch, schema, spelling, partial), schema):
+                if progress:
+                    progress(table.num_rows)
+                yield table
+
+    def _finished(self, table: pa.Table, schema: Schema, start: int) -> pa.Table:
+        """Check what only shows once batches are joined: some of them may have lacked a column."""
+        if PARTITION in table.column_names and table[PARTITION].null_count:
+            filled = table[PARTITION].fill_null(schema[PARTITION].default)
+            table = table.set_column(table.column_names.index(PARTITION), PARTITION, filled)
+        check_keys(table, schema.key, lambda row: self.locate(start + row))
+        return table
+
+
+def _converted(batch: Batch, field: Field, spelling: Spelling) -> pa.Array:
+    try:
+        return (
+            convert(batch.column(field.name), field, spelling)
+            if field.name in batch.columns
+            else field.filled(len(batch))
+        )
+    except BadValue as bad:
+        raise batch.refusal(field.name, bad) from None
+
+
+def conform(data: Any, schema: Schema, partial: bool = False) -> pa.Table:
+    """Return the rows of one write as a conformed table. With `partial`, it has only the columns that were given."""
+    records = [data] if type(data) is dict else data
+    if type(records) is not list or not records or type(records[0]) is not dict:
+        return (data if isinstance(data, Source) else Source(data)).table(schema, partial)
+    batch = Records(records, Place("row", range(1, len(records) + 1)))
+    table = join(list(with_embeddings(conform_batch(batch, schema, Spelling(), partial), schema)))
+    check_keys(table, schema.key, batch.place)
+    return table
+
+
+def read_table(data: Any, types: dict[str, Any] | None = None, **read_options: Any) -> pa.Table:
+    """Read anything that `Source` takes into one table of storage types, inferred except where `types` says."""
+    return Source(data, **read_options).read(types)[1]
