@@ -1,6 +1,7 @@
 """The language, rule by rule. A result is spelt one letter a row: T, F or U for unknown."""
 
 import enum
+import json
 import subprocess
 import sys
 from datetime import UTC, date, datetime, timedelta, timezone
@@ -206,6 +207,20 @@ def test_odd_json_values_never_raise():
     assert on("j > 1", j=values) == "TFUT"
     assert on("j != 'a'", j=values) == "UUTU"
     assert on("array_contains(j, 1)", j=[values, [1]]) == "FT"
+    assert on("j == [[]]", j=[json.loads("[" * 600 + "]" * 600), values, [[]]]) == "FFT"
+
+
+def test_json_is_parsed_once_for_all_paths_and_filters():
+    class Counted(TableRows):
+        reads = 0
+
+        def column(self, name):
+            self.reads += 1
+            return super().column(name)
+
+    rows = Counted(SCHEMA, table_of([{"j": {"a": 1, "b": ["x"]}}]))
+    assert truths("j['a'] > 0", rows) == truths("json_contains(j['b'], 'x')", rows) == "T"
+    assert rows.reads == 1
 
 
 def test_unknown_names_are_dynamic_keys_and_fields_win():

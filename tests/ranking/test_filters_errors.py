@@ -170,6 +170,11 @@ def test_a_filter_past_a_limit_is_refused_in_a_short_message(build, problem):
     assert problem in message and len(message) < 400
 
 
+def test_each_use_of_a_template_counts_against_the_limits():
+    assert "1,000,000 values" in refusal(" or ".join(["b in {x}"] * 3), {"x": [True] * 400_000})
+    assert "8,000,000 characters" in refusal(" or ".join(["s == {x}"] * 9), {"x": "a" * 1_000_000})
+
+
 def test_the_deepest_filters_allowed_run():
     depth = limits.MAX_FILTER_DEPTH - 3
     assert on("(b and " * depth + "b" + ")" * depth, b=[True, False]) == "TF"

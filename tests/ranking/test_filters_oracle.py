@@ -61,6 +61,11 @@ def well_formed(rng, depth):
     return rng.choice(SHAPES).format(*parts, operator=rng.choice(OPERATORS))
 
 
+def compared(rng, depth):
+    """JSON compares with nearly anything, so a well-formed value usually gets as far as being evaluated."""
+    return f"{well_formed(rng, depth)} {rng.choice(['== x', '!= x', '== x', '> t', 'is true'])}"
+
+
 def damaged(rng, depth):
     characters = list(random_filter(rng, depth - 1)[0])
     place = rng.randrange(len(characters) + 1)
@@ -68,7 +73,7 @@ def damaged(rng, depth):
     return "".join(characters)
 
 
-@pytest.mark.parametrize("write", [well_formed, damaged])
+@pytest.mark.parametrize("write", [compared, damaged])
 def test_any_text_is_either_refused_clearly_or_runs(write):
     rng = random.Random(0)
     rows = TableRows(DYNAMIC_SCHEMA, table_of(random_rows(rng, 12), DYNAMIC_SCHEMA))

@@ -22,6 +22,15 @@ _SEQUENCES = (list, tuple, set, frozenset, range)
 _MAX_NESTING = 16
 
 
+def _by_type(items: list[Any]) -> dict[type, list[Any]]:
+    if len(set(map(type, items))) == 1:
+        return {type(items[0]): items}
+    by_type = defaultdict(list)
+    for item in items:
+        by_type[type(item)].append(item)
+    return by_type
+
+
 def _check_alike(values: list[Any]) -> None:
     """Check values that are all of one plain type."""
     if type(values[0]) is int:
@@ -42,7 +51,7 @@ class Normaliser:
     """Turns a filter's values into plain Python ones that can cross a process, counting them against the limit."""
 
     def __init__(self) -> None:
-        self._count = 0
+        self._count = self._characters = 0
 
     def __call__(self, value: Any, depth: int = 0) -> Any:
         if isinstance(value, (*_SEQUENCES, pa.Array, pa.ChunkedArray)) or getattr(value, "ndim", None):
@@ -53,6 +62,10 @@ class Normaliser:
             value = value.item()
         if isinstance(value, bool | date | timedelta):
             return value
+        # One long template, used as a pattern in every clause, would otherwise multiply the work without limit.
+        self._characters += len(value) if isinstance(value, str) and not depth else 0
+        if self._characters > limits.MAX_FILTER_CHARS:
+            raise InvalidRequest(f"with its templates it is longer than {limits.MAX_FILTER_CHARS:,} characters")
         for family, plain in ((str, str.__str__), (Integral, int), (Real, float)):
             if isinstance(value, family):
                 _check_alike([value := plain(value)])
@@ -71,11 +84,12 @@ class Normaliser:
             items: list[Any] = values.to_pylist()
         else:
             items = values.tolist() if isinstance(values, np.ndarray) and values.dtype.kind in "biufU" else list(values)
-        types = set(map(type, items))
-        if len(types) == 1 and types <= {bool, int, float, str}:
-            _check_alike(items)
-            return items
-        return [self(item, depth + 1) for item in items]
+        by_type = _by_type(items)
+        if not by_type.keys() <= {bool, int, float, str}:
+            return [self(item, depth + 1) for item in items]
+        for alike in by_type.values():
+            _check_alike(alike)
+        return items
 
 
 def constant(value: Any) -> Constant:
@@ -98,9 +112,9 @@ def beside(kinds: tuple[str, ...], value: Constant) -> Constant:
 
 def grouped(items: list[Any], kinds: tuple[str, ...]) -> Groups:
     """Sort a list's items by kind, for comparison with a value that has one of `kinds`."""
-    types = set(map(type, items))
-    if len(types) == 1 and types <= _KINDS.keys() and kinds not in (("timestamp",), ("duration",)):
-        return {_KINDS[types.pop()]: items}
+    by_type = _by_type(items)
+    if by_type.keys() <= _KINDS.keys() and kinds not in (("timestamp",), ("duration",)):
+        return {_KINDS[plain]: alike for plain, alike in by_type.items()}
     groups = defaultdict(list)
     for item in items:
         value = beside(kinds, item if isinstance(item, Constant) else constant(item))

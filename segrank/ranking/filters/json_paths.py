@@ -16,6 +16,16 @@ from segrank.ranking.rows import Rows
 
 T = TypeVar("T")
 
+_TYPES: dict[str, set[type]] = {"int": {int}, "float": {float, int}, "string": {str}, "bool": {bool}, "array": {list}}
+
+
+class _Documents:
+    """A JSON column as Python values. `nbytes` estimates their memory, for a cache that counts it."""
+
+    def __init__(self, column: pa.Array) -> None:
+        self.values: list[Any] = json.loads(f"[{','.join([text or 'null' for text in column.to_pylist()])}]")
+        self.nbytes = 8 * column.nbytes
+
 
 def _beyond_int64(value: object) -> float | None:
     if type(value) is not int or value in INT64:
@@ -25,6 +35,8 @@ def _beyond_int64(value: object) -> float | None:
 
 def _of_kind(values: list[Any], kind: str) -> pa.Array:
     """Return the values that are of one kind, with nulls for the others."""
+    if _TYPES[kind].isdisjoint(map(type, values)):
+        return pa.nulls(len(values), ARROW_TYPES[kind])
     kept: list[Any]
     match kind:
         case "int":
@@ -56,12 +68,7 @@ class JsonPath(Stored):
     def _values(self, rows: Rows) -> list[Any]:
         """Return each row's value at this path; None stands for JSON null and for nothing there."""
 
-        def parse() -> list[Any]:
-            texts = rows.column(self.field).to_pylist()
-            documents: list[Any] = json.loads(f"[{','.join([text or 'null' for text in texts])}]")
-            return documents
-
-        values = rows.derived(("json", self.field), parse)
+        values = rows.derived(("json", self.field), lambda: _Documents(rows.column(self.field))).values
         for key in self.path:
             values = _step(values, key)
         return values

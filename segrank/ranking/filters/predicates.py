@@ -1,5 +1,6 @@
 """Conditions and their three-valued logic: each gives a boolean array in which null means unknown."""
 
+import math
 from collections.abc import Collection, Sequence
 from functools import reduce
 from itertools import product
@@ -104,6 +105,18 @@ def _integers_against_floats(operator: str, integers: pa.Array, floats: pa.Array
     return arrays.nullable(holds, arrays.known(integers) & arrays.known(floats))
 
 
+def _converted(number: Value, operator: str, kinds: tuple[str, ...]) -> dict[str, pa.Scalar]:
+    """Return, for the other numeric kind, a constant of that kind that gives `x operator number` the same answer."""
+    if not isinstance(number, Constant) or number.kind not in NUMBERS or abs(number.value) >= 2**53:
+        return {}
+    if number.kind == "int":
+        return {"float": pa.scalar(float(number.value), ARROW_TYPES["float"])} if "float" in kinds else {}
+    if "int" not in kinds or (operator in ("==", "!=") and not number.value.is_integer()):
+        return {}
+    rounded = math.floor(number.value) if operator in (">", "<=") else math.ceil(number.value)
+    return {"int": pa.scalar(rounded, ARROW_TYPES["int"])}
+
+
 class Comparison(Predicate):
     """`pairs` is empty if the two sides can have no kinds that compare."""
 
@@ -118,13 +131,7 @@ class Comparison(Predicate):
             and (operator in ("==", "!=") or one not in _UNORDERED)
         ]
         self._kinds = {kind for pair in self.pairs for kind in pair}
-        # A number that the other kind holds exactly needs no care for rounding.
-        self._converted = {}
-        if isinstance(right, Constant) and right.kind in NUMBERS and abs(right.value) < 2**53:
-            if right.kind == "int" and "float" in left.kinds:
-                self._converted["float"] = pa.scalar(float(right.value), ARROW_TYPES["float"])
-            elif right.kind == "float" and "int" in left.kinds and right.value.is_integer():
-                self._converted["int"] = pa.scalar(int(right.value), ARROW_TYPES["int"])
+        self._converted = _converted(right, operator, left.kinds)
 
     def _compare(self, rows: Rows, kind: str, left: pa.Array, right: pa.Array) -> pa.BooleanArray:
         right = self._converted.get(kind, right)

@@ -14,6 +14,7 @@ from segrank.ranking.rows import Rows
 from segrank.ranking.schema import Field
 
 MAX_PHRASE_TOKENS = 1_024
+_FEW_ROWS = 0.2
 Positions = NDArray[Any]
 
 
@@ -76,14 +77,15 @@ class PhraseMatch(_TextPredicate):
 
     def _matches(self, rows: Rows) -> arrays.Mask:
         holds = np.zeros(rows.count, np.bool_)
-        if (counts := self._indexed_counts(rows)) is None:
-            holds[self._matching_rows(self._tokenized(rows))] = True
-            return holds
-        candidates = np.flatnonzero(counts == len(self._terms))
-        if len(self.tokens) > 1:
-            tokens = self._analyzer.tokenize(rows.column(self._field).take(candidates))
-            candidates = candidates[self._matching_rows(tokens)]
-        holds[candidates] = True
+        if (counts := self._indexed_counts(rows)) is not None:
+            if len(self.tokens) == 1:
+                return counts > 0
+            # The index has no positions. A few rows are analysed afresh; for many, the whole column is, and is kept.
+            if len(candidates := np.flatnonzero(counts == len(self._terms))) <= _FEW_ROWS * rows.count:
+                tokens = self._analyzer.tokenize(rows.column(self._field).take(candidates))
+                holds[candidates[self._matching_rows(tokens)]] = True
+                return holds
+        holds[self._matching_rows(self._tokenized(rows))] = True
         return holds
 
     def _matching_rows(self, tokens: Tokens) -> Positions:

@@ -2,10 +2,9 @@
 
 A value is read as one array for each kind that it can have, null on the rows where it has another. A column has one
 kind and a JSON path has several, so one rule serves both: operate on the kinds that fit, and the rest is unknown.
-Timestamps and durations are int64 microseconds. A whole array is canonical JSON text, good only for equality.
+Timestamps and durations are int64 microseconds. A whole array is its canonical text, good only for equality.
 """
 
-import json
 from collections.abc import Collection, Iterable
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -16,6 +15,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from segrank.ranking.filters import arrays
+from segrank.ranking.limits import MAX_FILTER_DEPTH
 from segrank.ranking.rows import Rows
 from segrank.ranking.schema import Field
 
@@ -35,15 +35,20 @@ ARROW_TYPES = {
 ByKind = dict[str, pa.Array]
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: Any, depth: int = 0) -> Any:
+    # No constant is this deep, and a stored value must not exhaust the stack.
+    if depth > 2 * MAX_FILTER_DEPTH:
+        return ...
     if isinstance(value, list):
-        return [_plain(item) for item in value]
+        return [_plain(item, depth + 1) for item in value]
+    if isinstance(value, dict):
+        return {key: _plain(value[key], depth + 1) for key in sorted(value)}
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def array_text(items: list[Any]) -> str:
     """Spell an array so that equal arrays, such as [1] and [1.0], have equal text."""
-    return json.dumps(_plain(items))
+    return repr(_plain(items))
 
 
 def first_known(parts: Iterable[pa.Array], count: int) -> pa.Array:
@@ -128,7 +133,8 @@ class ListColumn(Column):
     def read(self, rows: Rows, kinds: Collection[str]) -> ByKind:
         def spell() -> pa.Array:
             lists = rows.column(self.field.name).cast(pa.list_(ARROW_TYPES[self.item_kinds[0]])).to_pylist()
-            return pa.array([None if items is None else array_text(items) for items in lists], ARROW_TYPES["array"])
+            text = array_text if self.item_kinds == ("float",) else repr
+            return pa.array([None if items is None else text(items) for items in lists], ARROW_TYPES["array"])
 
         return {"array": rows.derived(("array text", self.field.name), spell)}
 
