@@ -118,13 +118,15 @@ def _cell_value(cell: str) -> Any:
         return cell
 
 
-def check_keys(table: pa.Table, key: str, locate: Callable[[int], str]) -> None:
-    """Refuse a repeated key, naming both of its rows, and keys that only some rows give."""
+def check_keys(table: pa.Table, key: str, locate: Callable[[int], str], unique: bool = True) -> None:
+    """Refuse keys that only some rows give and, with `unique`, a repeated key, naming both of its rows."""
     if table.num_rows < 2 or key not in table.column_names:
         return
     keys = table[key].combine_chunks()
     if keys.null_count:
         raise InvalidData(f"{locate(first_true(keys.is_null()) or 0)}, field {key!r}: the primary key has no value")
+    if not unique:
+        return
     encoded = keys.dictionary_encode()
     if len(encoded.dictionary) < table.num_rows:
         # Codes count up in order of first appearance, so they equal the row number until the first repeat.

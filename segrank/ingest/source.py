@@ -65,18 +65,25 @@ class Source:
         return infer_schema(self._survey(options), options)
 
     def tables(
-        self, schema: Schema, segment_rows: int | None = None, progress: Callable[[int], object] | None = None
+        self,
+        schema: Schema,
+        segment_rows: int | None = None,
+        progress: Callable[[int], object] | None = None,
+        unique: bool = True,
     ) -> Iterator[pa.Table]:
-        """Yield one conformed table for each segment. `progress` is told each further number of rows read."""
+        """Yield one conformed table for each segment. `progress` is told each further number of rows read.
+
+        With `unique`, a key that repeats within one table is refused.
+        """
         if segment_rows is not None and (type(segment_rows) is not int or segment_rows < 1):
             raise InvalidRequest(f"segment_rows must be a whole number of at least 1, not {shown(segment_rows)}")
         start = 0
         for table in segments(self._conformed(schema, progress=progress), segment_rows, self.rows_hint):
-            yield self._finished(table, schema, start)
+            yield self._finished(table, schema, start, unique)
             start += table.num_rows
             del table
 
-    def table(self, schema: Schema, partial: bool = False) -> pa.Table:
+    def table(self, schema: Schema, partial: bool = False, unique: bool = True) -> pa.Table:
         """Return all the rows as one conformed table."""
         tables = list(self._conformed(schema, partial))
         if not tables:
@@ -84,7 +91,7 @@ class Source:
             return pa.schema([(field.name, field.arrow_type) for field in fields]).empty_table()
         if partial and len({tuple(table.column_names) for table in tables}) > 1:
             raise InvalidData("the rows of this update give different fields; send rows with the same fields together")
-        return self._finished(join(tables), schema, 0)
+        return self._finished(join(tables), schema, 0, unique)
 
     def read(self, types: dict[str, Any] | None = None) -> tuple[list[Field], pa.Table]:
         """Return the inferred fields and every row, for data that needs no key and may have gaps anywhere.
@@ -154,12 +161,12 @@ class Source:
                     progress(table.num_rows)
                 yield table
 
-    def _finished(self, table: pa.Table, schema: Schema, start: int) -> pa.Table:
+    def _finished(self, table: pa.Table, schema: Schema, start: int, unique: bool) -> pa.Table:
         """Check what only shows once batches are joined: some of them may have lacked a column."""
         if PARTITION in table.column_names and table[PARTITION].null_count:
             filled = table[PARTITION].fill_null(schema[PARTITION].default)
             table = table.set_column(table.column_names.index(PARTITION), PARTITION, filled)
-        check_keys(table, schema.key, lambda row: self.locate(start + row))
+        check_keys(table, schema.key, lambda row: self.locate(start + row), unique)
         return table
 
 
@@ -174,14 +181,14 @@ def _converted(batch: Batch, field: Field, spelling: Spelling) -> pa.Array:
         raise batch.refusal(field.name, bad) from None
 
 
-def conform(data: Any, schema: Schema, partial: bool = False) -> pa.Table:
+def conform(data: Any, schema: Schema, partial: bool = False, unique: bool = True) -> pa.Table:
     """Return the rows of one write as a conformed table. With `partial`, it has only the columns that were given."""
     records = [data] if type(data) is dict else data
     if type(records) is not list or not records or type(records[0]) is not dict:
-        return (data if isinstance(data, Source) else Source(data)).table(schema, partial)
+        return (data if isinstance(data, Source) else Source(data)).table(schema, partial, unique)
     batch = Records(records, Place("row", range(1, len(records) + 1)))
     table = join(list(with_embeddings(conform_batch(batch, schema, Spelling(), partial), schema)))
-    check_keys(table, schema.key, batch.place)
+    check_keys(table, schema.key, batch.place, unique)
     return table
 
 
