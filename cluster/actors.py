@@ -25,22 +25,16 @@ _TOKEN_MEMORY_BYTES = 2**20
 
 def create(shell: type, spec: Spec, role: str, node: str, cpus: float, **options: Any) -> Handle:
     """Ray restarts the actor whenever its process dies, on another node if this one is lost."""
-    return (
-        ray.remote(shell)
-        .options(
-            name=f"{spec.id}-{role}",
-            namespace=NAMESPACE,
-            get_if_exists=True,
-            lifetime="detached" if spec.standing else None,
-            max_restarts=-1,
-            num_cpus=cpus,
-            memory=_TOKEN_MEMORY_BYTES,
-            scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=not spec.pinned),
-            enable_task_events=False,
-            **options,
-        )
-        .remote(spec.model_dump(), role)
-    )
+    actor_class: Any = ray.remote(max_restarts=-1, enable_task_events=False, **options)(shell)
+    return actor_class.options(
+        name=f"{spec.id}-{role}",
+        namespace=NAMESPACE,
+        get_if_exists=True,
+        lifetime="detached" if spec.detached else None,
+        num_cpus=cpus,
+        memory=_TOKEN_MEMORY_BYTES,
+        scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=not spec.pinned),
+    ).remote(spec.model_dump(), role)
 
 
 def find(deployment_id: str, role: str) -> Handle | None:

@@ -5,7 +5,7 @@ import os
 import secrets
 import tomllib
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
@@ -20,6 +20,7 @@ _PASSED_ON = ("AWS_", "SEGRANK_")
 """Actors may run on other machines, and need the launcher's storage credentials and settings."""
 
 Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$")]
+Host = Literal["private", "program", "shared"]
 
 
 class Cluster(Model):
@@ -61,26 +62,37 @@ def read_config(path: Path) -> Cluster:
 class Spec(Model):
     """All that a restarted actor is given, so it stays small. Every actor's name starts with `id`.
 
-    A `standing` deployment outlives its launcher. One that is `pinned` keeps to the launcher's node.
+    `host` is the Ray cluster: a "private" head made for it, the "program"'s own, or a "shared" one.
+    A `standing` deployment outlives its launcher, and is registered under its name.
     """
 
     id: str
     version: str
     config: Cluster
     standing: bool
-    pinned: bool
+    host: Host
     environment: dict[str, str] = Field(repr=False)
 
     @classmethod
-    def new(cls, config: Cluster, *, standing: bool, pinned: bool) -> Self:
+    def new(cls, config: Cluster, *, standing: bool, host: Host) -> Self:
         return cls(
             id=secrets.token_hex(4),
             version=VERSION,
             config=config,
             standing=standing,
-            pinned=pinned,
+            host=host,
             environment={key: value for key, value in os.environ.items() if key.startswith(_PASSED_ON)},
         )
+
+    @property
+    def detached(self) -> bool:
+        """Whether actors outlive their maker. On a program's Ray nothing else would end them if it crashed."""
+        return self.host != "program"
+
+    @property
+    def pinned(self) -> bool:
+        """Whether actors keep to the launcher's node."""
+        return self.host != "shared"
 
 
 def check_version(what: str, version: str) -> None:

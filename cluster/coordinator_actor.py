@@ -73,6 +73,7 @@ class CoordinatorActor(Shell):
         coordinator = (await asyncio.to_thread(_coordinator_class))(
             config.data, self._supervisor.router, self._supervisor.writer, config.max_queued
         )
+        await coordinator.warm_up()
         await self._supervisor.start()
         if self._spec.standing:
             self._background.append(asyncio.create_task(log_traffic(coordinator)))

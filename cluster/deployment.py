@@ -55,13 +55,12 @@ class Deployment:
 def start_local(root: str, workers: int, replicas: int = 1) -> Deployment:
     """Start actors on this machine: on the program's own Ray if it has one, otherwise on a private head."""
     config = Cluster(data=root, workers=workers, replicas=replicas, cpus_per_worker=0).checked()
-    spec = Spec.new(config, standing=False, pinned=True)
     if "ray" in sys.modules:
         from segrank.cluster.runtime import Membership
 
         if Membership.opened_by_program():
-            return _start_on_own_ray(spec)
-    head, process = start_head(spec)
+            return _start_on_own_ray(Spec.new(config, standing=False, host="program"))
+    head, process = start_head(Spec.new(config, standing=False, host="private"))
 
     def release() -> None:
         try:

@@ -70,7 +70,7 @@ class RemoteLink:
 class CoordinatorLink(RemoteLink):
     """A client's link. Reads survive a restart of the coordinator; the session resends writes, under their ids."""
 
-    _READS = frozenset({"search", "query", "get", "count", "info", "names", "stats"})
+    _READS = frozenset({"search", "query", "count", "describe", "names", "stats", "warm_up"})
 
     def __init__(self, connect: Callable[[], Awaitable[Channel]]) -> None:
         super().__init__("the coordinator", connect, RECONNECT_S)

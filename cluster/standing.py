@@ -85,7 +85,7 @@ def _up_here(config: Cluster, evidence: Evidence) -> int | None:
         record.head.stop()
     if not config.local_sockets:
         raise InvalidRequest("local_sockets = false needs a Ray cluster of your own: set address")
-    head, _ = start_head(Spec.new(config, standing=True, pinned=True))
+    head, _ = start_head(Spec.new(config, standing=True, host="private"))
     try:
         records.write(config.name, records.Record(head, VERSION, config.data))
     except BaseException:
@@ -101,7 +101,7 @@ def _up_on_ray(config: Cluster, evidence: Evidence) -> int | None:
     assert config.address
     record = registry.read(config.name)
     if record is None:
-        launch.launch(Spec.new(config, standing=True, pinned=False), evidence)
+        launch.launch(Spec.new(config, standing=True, host="shared"), evidence)
         return None
     check_version(f"deployment {config.name!r}", record["version"])
     launch.start_coordinator(Spec.parse(record))

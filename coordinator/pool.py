@@ -11,7 +11,7 @@ from typing import Any
 
 from segrank.coordinator.links import Link
 from segrank.coordinator.placement import Placement, place
-from segrank.ranking.errors import SegrankError, Unavailable
+from segrank.ranking.errors import SegrankError
 from segrank.ranking.limits import MAX_TIMEOUT_S
 from segrank.storage.manifest import Manifest
 
@@ -155,7 +155,7 @@ class WorkerPool:
             while link := self.links.get(worker):
                 try:
                     await link.call("status", {})
-                except Unavailable:
+                except SegrankError:
                     await asyncio.sleep(_PROBE_EVERY_S)
                     continue
                 for known in list(self._collections.values()):
