@@ -1,0 +1,1 @@
+"""The `segrank` command: one file for each subcommand."""

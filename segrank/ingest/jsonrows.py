@@ -16,6 +16,11 @@ _CHUNK_CHARS = 2**20
 _MAX_ROW_CHARS = 256 * 2**20
 _BETWEEN_ROWS = re.compile(r"[\s,]*")
 _PARSED_BYTES_PER_CHAR = 3
+_MISTAKES = {
+    ("```",): "remove the Markdown fence (```)",
+    ("//", "/*", "#"): "JSON has no comments",
+    ("'", "“", "”"): 'JSON needs straight double quotes (")',
+}
 
 Row = tuple[int, Any, int]
 """The line on which a row starts, the row, and its length."""
@@ -26,7 +31,7 @@ class JsonInput(FileInput):
         with self.file.text(self.options.encoding) as text:
             is_array = text.read(4096).lstrip().startswith("[")
         with self.file.text(self.options.encoding) as text:
-            rows = self._values(text, in_array=True) if is_array else self._lines(text)
+            rows = json_values(text, self.name, in_array=True) if is_array else self._lines(text)
             head = list(islice(rows, 2))
             if not head and not is_array:
                 raise InvalidData(f"{self.name} is empty")
@@ -56,55 +61,54 @@ class JsonInput(FileInput):
                     yield number, from_json(line, cache_strings="keys"), len(line)
                 except ValueError:
                     # An object may go on over several lines. If it is broken instead, this says how.
-                    yield from self._values(text, line, number)
+                    yield from json_values(text, self.name, line, number)
                     return
 
-    def _values(self, text: IO[str], buffer: str = "", line: int = 1, in_array: bool = False) -> Iterator[Row]:
-        """Yield values that follow one another, however they are laid out."""
-        decode = json.JSONDecoder().raw_decode
-        position, ended, opened = 0, False, not in_array
-        while True:
-            start = _BETWEEN_ROWS.match(buffer, position).end()  # type: ignore[union-attr]
-            line += buffer.count("\n", position, start)
-            position = start
-            if in_array and buffer.startswith("]" if opened else "[", start):
-                position, in_array, opened = start + 1, not opened, True
-                continue
-            try:
-                value, position = decode(buffer, start)
-            except (ValueError, RecursionError) as error:
-                if ended and start == len(buffer) and not in_array:
-                    return
-                if ended or not _may_be_cut(error, buffer) or len(buffer) - start > _MAX_ROW_CHARS:
-                    raise self._refusal(error, buffer, start, line) from None
-                more = text.read(max(_CHUNK_CHARS, len(buffer) - start))
-                buffer, position, ended = buffer[start:] + more, 0, not more
-            else:
-                yield line, value, position - start
-                line += buffer.count("\n", start, position)
 
-    def _refusal(self, error: Exception, buffer: str, start: int, line: int) -> InvalidData:
-        if not isinstance(error, json.JSONDecodeError):
-            return InvalidData(
-                f"{self.name} line {line} is not valid JSON: it is nested too deeply or a number is too long"
-            )
-        rest = buffer[error.pos : error.pos + 40].partition("\n")[0]
-        line += buffer.count("\n", start, error.pos)
-        return InvalidData(f"{self.name} line {line} is not valid JSON: {json_mistake(error.msg, rest)}")
+def json_values(
+    text: IO[str],
+    name: str,
+    buffer: str = "",
+    line: int = 1,
+    in_array: bool = False,
+    decoder: json.JSONDecoder | None = None,
+) -> Iterator[Row]:
+    """Yield the values that follow one another in `buffer` and then in `text`, however they are laid out."""
+    decode = (decoder or json.JSONDecoder()).raw_decode
+    position, ended, opened = 0, False, not in_array
+    while True:
+        start = found.end() if (found := _BETWEEN_ROWS.match(buffer, position)) else position
+        line += buffer.count("\n", position, start)
+        if in_array and buffer.startswith("]" if opened else "[", start):
+            position, in_array, opened = start + 1, not opened, True
+            continue
+        try:
+            value, position = decode(buffer, start)
+        except (ValueError, RecursionError) as error:
+            if ended and start == len(buffer) and not in_array:
+                return
+            if ended or not _may_be_cut(error, buffer) or len(buffer) - start > _MAX_ROW_CHARS:
+                line += buffer.count("\n", start, getattr(error, "pos", start))
+                raise InvalidData(f"{name} line {line} is not valid JSON: {_mistake(error)}") from None
+            more = text.read(max(_CHUNK_CHARS, len(buffer) - start))
+            buffer, position, ended = buffer[start:] + more, 0, not more
+        else:
+            yield line, value, position - start
+            line += buffer.count("\n", start, position)
 
 
-def json_mistake(message: str, rest: str) -> str:
-    """Word a JSON error from the parser's message and the text at which it stopped."""
-    causes = {
-        ("```",): "remove the Markdown fence (```)",
-        ("//", "/*", "#"): "JSON has no comments",
-        ("}", "]"): f"remove the comma before {rest[:1]!r}, or add the missing value",
-        ("'", "“"): 'JSON needs straight double quotes (")',
-    }
+def _mistake(error: Exception) -> str:
+    if not isinstance(error, json.JSONDecodeError):
+        return "it is nested too deeply, or a number is too long"
+    rest = error.doc[error.pos : error.pos + 40].partition("\n")[0]
     if not rest:
         return "it ends too soon"
-    fallback = f"{message[0].lower()}{message[1:].removesuffix(' at')} at {shown(rest)}"
-    return next((cause for starts, cause in causes.items() if rest.startswith(starts)), fallback)
+    if error.doc[: error.pos].rstrip().endswith(",") and rest[0] in "}]":
+        return f"remove the comma before {rest[0]!r}"
+    if "trailing comma" in error.msg:
+        return "remove the comma after the last item"
+    fallback = f"{error.msg[0].lower()}{error.msg[1:].removesuffix(' at')} at {shown(rest)}"
+    return next((cause for starts, cause in _MISTAKES.items() if rest.startswith(starts)), fallback)
 
 
 def _may_be_cut(error: Exception, buffer: str) -> bool:

@@ -1,0 +1,3 @@
+from segrank.cli.main import main
+
+main()
