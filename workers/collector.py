@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from segrank.ranking.fusion import HIT
-from segrank.ranking.native import CACHE_LINE, Array, Record, inlined, prefetch, routine, view
+from segrank.ranking.native import CACHE_LINE, Array, Record, inlined, kernel, prefetch, routine, view
 from segrank.ranking.scoring import BM25, COSINE, L2, STAGE, bm25_impact, score_range, staged
 from segrank.workers.records import MATCHED, RULED, SEGMENT
 
@@ -94,7 +94,10 @@ def _key_is_larger(query: Record, one: Record, other: Record) -> bool:
     first, second = segment_of(query, one.segment), segment_of(query, other.segment)
     if not first.key_offsets:
         return bool(view(first.keys, first.rows, np.int64)[one.row] > view(second.keys, second.rows, np.int64)[other.row])
-    left, right = _key_bytes(first, one.row), _key_bytes(second, other.row)
+    start, size = _key_span(first, one.row)
+    left = view(start, size, np.uint8)
+    start, size = _key_span(second, other.row)
+    right = view(start, size, np.uint8)
     for index in range(min(len(left), len(right))):
         if left[index] != right[index]:
             return bool(left[index] > right[index])
@@ -102,9 +105,9 @@ def _key_is_larger(query: Record, one: Record, other: Record) -> bool:
 
 
 @inlined
-def _key_bytes(segment: Record, row: int) -> Record:
+def _key_span(segment: Record, row: int) -> tuple[int, int]:
     offsets = view(segment.key_offsets, segment.rows + 1, np.int64)
-    return view(segment.keys + offsets[row], offsets[row + 1] - offsets[row], np.uint8)
+    return segment.keys + offsets[row], offsets[row + 1] - offsets[row]
 
 
 @inlined
@@ -116,7 +119,8 @@ def _is_worse(query: Record, one: Record, other: Record) -> bool:
 def _sink(query: Record, heap: Array, size: int, at: int) -> None:
     """Move the hit in the heap's spare last slot into position `at` or below it. The worst hit is the root."""
     moving = heap[len(heap) - 1]
-    while (child := 2 * at + 1) < size:
+    while 2 * at + 1 < size:
+        child = 2 * at + 1
         if child + 1 < size and _is_worse(query, heap[child + 1], heap[child]):
             child += 1
         if not _is_worse(query, heap[child], moving):
@@ -160,7 +164,8 @@ def _keep_low(query: Record, low: float) -> None:
     """`lows` is a heap of k lower bounds, each of a different row, that starts full of -inf."""
     lows = view(query.lows, query.k, np.float64)
     at = 0
-    while (child := 2 * at + 1) < len(lows):
+    while 2 * at + 1 < len(lows):
+        child = 2 * at + 1
         if child + 1 < len(lows):
             child += lows[child + 1] < lows[child]
         if lows[child] >= low:
@@ -278,6 +283,39 @@ def offer(query: Record, index: int, row: int, low: float, high: float) -> None:
         _drop_overtaken(query)
         if 2 * query.pending_count > query.pending_room:
             settle(query)
+
+
+@kernel
+def allot(queries: Array) -> tuple[Array, Array]:
+    """Give every query empty heaps. The caller keeps the returned memory until it has called `collect`."""
+    total = 0
+    for at in range(len(queries)):
+        queries[at].pending_room = 4 * queries[at].k + 252
+        total += queries[at].k
+    hits, lows = np.empty(5 * total + 254 * len(queries), HIT), np.full(total, -np.inf)
+    hits_at, lows_at = np.int64(hits.ctypes.data), np.int64(lows.ctypes.data)
+    for at in range(len(queries)):
+        query = queries[at]
+        query.threshold, query.hit_count, query.pending_count = -np.inf, 0, 0
+        query.hits, query.pending, query.lows = hits_at, hits_at + hits.itemsize * (query.k + 1), lows_at
+        hits_at = query.pending + hits.itemsize * (query.pending_room + 1)
+        lows_at += lows.itemsize * query.k
+    return hits, lows
+
+
+@kernel
+def collect(queries: Array, order: Array) -> tuple[Array, Array]:
+    """Return the hits of the finished queries, taken in this order, and how many each has."""
+    counts = np.empty(len(queries), np.int64)
+    for at in range(len(order)):
+        counts[at] = queries[order[at]].hit_count
+    found, size = np.empty(counts.sum(), HIT), 0
+    for at in range(len(order)):
+        hits = view(queries[order[at]].hits, counts[at], HIT)
+        for position in range(len(hits)):
+            found[size + position] = hits[position]
+        size += len(hits)
+    return found, counts
 
 
 @routine

@@ -246,8 +246,10 @@ def scan_dense(queries: Array) -> None:
     """Fill each query's hits. Queries with the same rules must be next to each other."""
     space = prepare(queries)
     for index in range(queries[0].segment_count):
-        scan_strata(space, queries, index)
         segment = segment_of(queries[0], index)
+        if not segment.rows:
+            continue
+        scan_strata(space, queries, index)
         members = gather_members(space, queries, index, 0, len(queries))
         scan_rows(space, queries, members, index, segment.codes, segment.rows, 0, False)
     for at in range(len(queries)):

@@ -1,6 +1,6 @@
 """The segments that a worker serves, and what it remembers about them between requests."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -10,7 +10,8 @@ from cachetools import LRUCache
 from segrank.ranking.native import Array, address
 from segrank.ranking.rules import Rules
 from segrank.ranking.schema import Field, Schema
-from segrank.storage.manifest import SegmentEntry
+from segrank.storage.manifest import Manifest, SegmentEntry
+from segrank.storage.parts import Part
 from segrank.storage.segment import Segment, dense_matrix, read_dead
 from segrank.storage.store import Store
 from segrank.workers.records import RULED, SEGMENT
@@ -59,7 +60,8 @@ class ServedSegment(Segment):
         self._memory = memory
         self._token = object()
         self._records: dict[str, Array] = {}
-        self._deletions, self._dead = None, None
+        self._deletions: Part | None = None
+        self._dead: Array | None = None
 
     def derived(self, key: Hashable, build: Callable[[], T]) -> T:
         return self._memory.get((self._token, key), build)
@@ -120,6 +122,7 @@ class ServedSegment(Segment):
 class RuledShard(NamedTuple):
     """A RULED array, and the objects that its addresses point into."""
 
+    address: int
     table: Array
     segments: list[RuledSegment]
 
@@ -127,8 +130,11 @@ class RuledShard(NamedTuple):
 class Shard:
     """Some segments at one version."""
 
-    def __init__(self, schema: Schema, segments: list[ServedSegment], entries: list[SegmentEntry], memory: Memory) -> None:
-        self.schema = schema
+    def __init__(self, manifest: Manifest, segments: list[ServedSegment], memory: Memory) -> None:
+        entries = [manifest.by_name[segment.name] for segment in segments]
+        self.schema = manifest.schema
+        self.positions = np.array([manifest.positions[segment.name] for segment in segments], np.int32)
+        self.largest = max(entry.rows for entry in entries)
         self.segments = segments
         self.dead = [segment.dead(entry) for segment, entry in zip(segments, entries, strict=True)]
         self.live = sum(entry.live for entry in entries)
@@ -144,9 +150,20 @@ class Shard:
             self._tables[field.name] = table
         return self._tables[field.name]
 
+    def take(self, places: Array, columns: Sequence[str]) -> pa.Table:
+        """Return some columns of the rows at `places["segment"]` and `places["row"]`, in that order."""
+        order = places["segment"].argsort(kind="stable")
+        rows, ends = places["row"][order], np.bincount(places["segment"]).cumsum().tolist()
+        spans = zip(self.segments, [0, *ends], ends, strict=False)
+        tables = [segment.table(columns, rows[start:end]) for segment, start, end in spans if end > start]
+        if len(tables) > 1:
+            return pa.concat_tables(tables).take(order.argsort())
+        return tables[0] if tables else self.schema.empty_table(columns)
+
     def ruled(self, rules: Rules, measured: bool) -> RuledShard:
         def build() -> RuledShard:
             segments = [segment.ruled(rules, measured) for segment in self.segments]
-            return RuledShard(np.array([segment.record for segment in segments], RULED), segments)
+            table = np.array([segment.record for segment in segments], RULED)
+            return RuledShard(address(table), table, segments)
 
         return self._memory.get((self._token, rules.packed, measured), build)

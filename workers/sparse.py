@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from segrank.ranking.fusion import HIT
-from segrank.ranking.native import Array, Record, inlined, kernel, routine, view
+from segrank.ranking.native import ADDRESS, Array, Record, inlined, kernel, routine, view
 from segrank.ranking.scoring import BM25
 from segrank.storage.codes import ROUNDING, TINY
 from segrank.workers.collector import (
@@ -28,7 +28,7 @@ from segrank.workers.collector import (
 from segrank.workers.records import MATCHED, STRATUM
 
 # A term's postings; `up` and `down` bound what it and all later terms can add to a row.
-_TERM = np.dtype([("start", "i8"), ("count", "i8"), ("weight", "f8"), ("up", "f8"), ("down", "f8")])
+_TERM = np.dtype([("rows", ADDRESS), ("impacts", ADDRESS), ("count", "i8"), ("weight", "f8"), ("up", "f8"), ("down", "f8")])
 _UNSEEN, _SEEN, _SCORED = range(3)
 _POSTINGS_PER_SCORE = 48
 """About how many postings can be added in the time that one row takes to score exactly."""
@@ -64,7 +64,8 @@ def _match_terms(query: Record, segment: Record, found: Array) -> int:
             one = weights[at] * view(segment.highs, segment.term_count, np.float32)[place]
             other = weights[at] * view(segment.lows, segment.term_count, np.float32)[place]
             term = found[count]
-            term.start, term.count, term.weight = offsets[place], offsets[place + 1] - offsets[place], weights[at]
+            term.rows, term.impacts = segment.posting_rows + 4 * offsets[place], segment.impacts + 4 * offsets[place]
+            term.count, term.weight = offsets[place + 1] - offsets[place], weights[at]
             term.up, term.down = max(one, other, 0.0), min(one, other, 0.0)
             count += 1
     query.matched_count = count
@@ -113,15 +114,9 @@ def _floor(query: Record, ruled: Record, box: int, threshold: float) -> float:
     return np.float64(low)
 
 
-@inlined
-def _postings(segment: Record, term: Record) -> tuple[Array, Array]:
-    rows = view(segment.posting_rows + 4 * term.start, term.count, np.uint32)
-    return rows, view(segment.impacts + 4 * term.start, term.count, np.float32)
-
-
 @routine
-def _add_term(tally: Tally, seen: int, segment: Record, term: Record) -> int:
-    rows, impacts = _postings(segment, term)
+def _add_term(tally: Tally, seen: int, term: Record) -> int:
+    rows, impacts = view(term.rows, term.count, np.uint32), view(term.impacts, term.count, np.float32)
     weight, end = np.float32(term.weight), np.uint64(seen)
     for at in range(len(rows)):
         row = rows[at]
@@ -134,8 +129,8 @@ def _add_term(tally: Tally, seen: int, segment: Record, term: Record) -> int:
 
 
 @routine
-def _add_term_to_seen(tally: Tally, segment: Record, term: Record) -> None:
-    rows, impacts = _postings(segment, term)
+def _add_term_to_seen(tally: Tally, term: Record) -> None:
+    rows, impacts = view(term.rows, term.count, np.uint32), view(term.impacts, term.count, np.float32)
     weight = np.float32(term.weight)
     for at in range(len(rows)):
         if tally.states[rows[at]]:
@@ -223,13 +218,13 @@ def _scan_segment(query: Record, index: int, tally: Tally, terms: Array) -> None
             _score_leaders(query, index, box, tally, seen, terms[at].up)
             if is_hopeless(query, ruled, box, _high(query, terms[at].up), query.threshold):
                 break
-        seen = _add_term(tally, seen, segment, terms[at])
+        seen = _add_term(tally, seen, terms[at])
         at += 1
 
     floor = _floor(query, ruled, box, query.threshold)
     seen = _narrow(query, tally, seen, terms[at].up, floor)
     while at < count and seen * _POSTINGS_PER_SCORE > terms[at].count:
-        _add_term_to_seen(tally, segment, terms[at])
+        _add_term_to_seen(tally, terms[at])
         at += 1
         seen = _narrow(query, tally, seen, terms[at].up, floor)
 

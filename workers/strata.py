@@ -8,6 +8,7 @@ import numpy as np
 
 from segrank.ranking import scoring
 from segrank.ranking.binding import Binding, filter_mask, numbers
+from segrank.ranking.groups import restriction_mask
 from segrank.ranking.native import Array, Record, address, inlined, kernel
 from segrank.ranking.rows import Rows
 from segrank.ranking.rules import BoostStage, Rules
@@ -120,7 +121,11 @@ class RuledSegment:
 
     def __init__(self, rules: Rules, rows: Rows, measured: bool) -> None:
         self.binding = Binding(rules, rows)
-        self._allowed = allowed = filter_mask(rules.filters, rows)
+        allowed = filter_mask(rules.filters, rows)
+        if rules.groups:
+            wanted = restriction_mask(rules.groups, rows)
+            allowed = wanted if allowed is None else allowed & wanted
+        self._allowed = allowed
         find_levels = _measured_levels if measured and rules.stages else _quick_levels
         self._levels, self._boxes = levels, boxes = find_levels(rules, self.binding, rows)
         self._lists: list[Array] = []

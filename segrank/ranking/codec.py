@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from segrank.ranking import errors
+from segrank.ranking.model import Model
 
 _ARRAY, _TABLE, _ERROR, _DATETIME, _DATE, _DURATION = range(6)
 
@@ -21,6 +22,8 @@ def table_bytes(table: pa.Table) -> pa.Buffer:
 
 def _encode(value: object) -> object:
     match value:
+        case Model():
+            return value.plain()
         case np.ndarray() if value.dtype.kind in "biuf":
             return msgpack.ExtType(_ARRAY, pack([value.dtype.str, value.shape, value.tobytes()]))
         case np.ndarray() | np.generic():

@@ -1,33 +1,59 @@
 """Ranked lists, and how they are merged and fused. Ties always go to the smaller key."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from segrank.ranking.native import Array, Record, inlined, kernel
 from segrank.ranking.request import RRF, Weighted
 from segrank.ranking.rules import Rules
+from segrank.ranking.schema import Key
 from segrank.ranking.scoring import L2, METRIC_CODES, NO_METRIC, normalized
 
 # `key` is the primary key, or for string keys its rank among those in hand. `segment` and `row` say where the row is.
 HIT = np.dtype([("score", "f8"), ("raw", "f8"), ("key", "i8"), ("segment", "i4"), ("row", "i4")])
 
+_FEW = 64
+"""Up to this many winners, inserting each hit among them beats sorting all."""
 _RECIPROCAL_RANK, _MIN_MAX, _BY_METRIC = range(3)
 _SHARE = np.dtype([("method", "i8"), ("weight", "f8"), ("k", "f8"), ("metric", "i8")])
 
 
-class Fused(NamedTuple):
-    """`parts[i, s]` is what stream s added to hit i, and `ranks[i, s]` its rank there (from 1; 0 if absent)."""
+class Ranked(NamedTuple):
+    """Hits, best first. With string keys, a hit's `key` is its place in `names`."""
 
     hits: Array
-    parts: Array
-    ranks: Array
+    names: list[str] | None = None
+
+    def ids(self) -> list[Key]:
+        keys: list[Any] = self.hits["key"].tolist()
+        return keys if self.names is None else [self.names[key] for key in keys]
 
 
-def best_first(hits: Array, sign: float) -> Array:
-    """Return the order of hits by falling `sign × score`, then rising key."""
-    return np.lexsort((hits["key"], -sign * hits["score"]))
+class Fused(NamedTuple):
+    """A hit's `raw` keeps its fused score. `values[i, s]` is what stream s added to hit i, before its weight."""
+
+    hits: Array
+    values: Array
+
+
+def key_order(keys: pa.ChunkedArray) -> tuple[Array, list[str] | None]:
+    """Return integers that sort as the keys do: the keys themselves, or ranks among the distinct strings, also given."""
+    if pa.types.is_integer(keys.type):
+        return keys.to_numpy(), None
+    distinct = keys.combine_chunks().dictionary_encode()
+    order = pc.sort_indices(distinct.dictionary).to_numpy()
+    ranks = np.empty(len(order), np.int64)
+    ranks[order] = np.arange(len(order))
+    return ranks[distinct.indices.to_numpy()], distinct.dictionary.take(order).to_pylist()
+
+
+def joined(lists: Sequence[Array]) -> Array:
+    """Concatenate hits. As bytes, because numpy is slow to compare record types."""
+    return np.frombuffer(bytearray().join([hits.tobytes() for hits in lists]), HIT)
 
 
 def share_rules(fusion: RRF | Weighted, streams: Sequence[Rules]) -> Array:
@@ -50,16 +76,38 @@ def _precedes(one: Record, other: Record, sign: float) -> bool:
 
 
 @kernel
-def merge_top_k(hits: Array, starts: Array, ends: Array, limits: Array, signs: Array) -> tuple[Array, Array]:
-    """For each list i, merge the sorted runs hits[starts[i, j]:ends[i, j]]. Return the lists and their offsets."""
+def _best_few(hits: Array, sign: float, limit: int) -> Array:
+    order, size = np.empty(limit + 1, np.int64), 0
+    for index in range(len(hits)):
+        at = size
+        while at and _precedes(hits[index], hits[order[at - 1]], sign):
+            order[at] = order[at - 1]
+            at -= 1
+        order[at] = index
+        size = min(size + 1, limit)
+    return order[:size]
+
+
+def best_first(hits: Array, sign: float, limit: int | None = None) -> Array:
+    """Return the positions of the best hits, by falling `sign × score` and then rising key."""
+    limit = len(hits) if limit is None else limit
+    return _best_few(hits, sign, limit) if limit <= _FEW else np.lexsort((hits["key"], -sign * hits["score"]))[:limit]
+
+
+@kernel
+def merge_top_k(hits: Array, counts: Array, limits: Array, signs: Array) -> tuple[Array, Array]:
+    """Merge sorted runs: counts[w, i] hits from worker w for list i, in that order. Return the lists and their offsets."""
+    ends = counts.cumsum().reshape(counts.shape)
+    heads = np.empty(len(counts), np.int64)
     merged, offsets = np.empty(len(hits), HIT), np.zeros(len(limits) + 1, np.int64)
     size = 0
     for index in range(len(limits)):
-        heads = starts[index]
+        for run in range(len(heads)):
+            heads[run] = ends[run, index] - counts[run, index]
         for _ in range(limits[index]):
             best = -1
             for run in range(len(heads)):
-                if heads[run] < ends[index, run] and (best < 0 or _precedes(hits[heads[run]], hits[heads[best]], signs[index])):
+                if heads[run] < ends[run, index] and (best < 0 or _precedes(hits[heads[run]], hits[heads[best]], signs[index])):
                     best = run
             if best < 0:
                 break
@@ -71,20 +119,20 @@ def merge_top_k(hits: Array, starts: Array, ends: Array, limits: Array, signs: A
 
 
 @inlined
-def _share(rule: Record, stream: Array, position: int) -> float:
+def _unweighted_share(rule: Record, stream: Array, position: int) -> float:
     """Reciprocal rank fusion is from Cormack et al., 2009. Min-max gives 1 to a stream without a range."""
     score, best, worst = stream[position].score, stream[0].score, stream[len(stream) - 1].score
     if rule.method == _RECIPROCAL_RANK:
-        return np.float64(rule.weight / (rule.k + (position + 1)))
+        return 1.0 / np.float64(rule.k + (position + 1))
     if rule.method == _MIN_MAX:
-        return np.float64(rule.weight * (1.0 if best == worst else (score - worst) / (best - worst)))
-    return np.float64(rule.weight * normalized(score, rule.metric))
+        return 1.0 if best == worst else np.float64(score - worst) / (best - worst)
+    return normalized(score, rule.metric)
 
 
 @kernel
-def _fuse(hits: Array, sizes: Array, rules: Array) -> tuple[Array, Array, Array]:
+def _fuse(hits: Array, sizes: Array, rules: Array) -> tuple[Array, Array]:
     fused = np.empty(len(hits), HIT)
-    parts, ranks = np.zeros((len(hits), len(sizes))), np.zeros((len(hits), len(sizes)), np.int32)
+    values = np.zeros((len(hits), len(sizes)))
     bits = 2
     while 1 << bits < 2 * len(hits):
         bits += 1
@@ -104,13 +152,12 @@ def _fuse(hits: Array, sizes: Array, rules: Array) -> tuple[Array, Array, Array]
                 fused[count].score = 0.0
                 count += 1
             at = slots[slot]
-            parts[at, index], ranks[at, index] = _share(rules[index], stream, position), position + 1
-            fused[at].score += parts[at, index]
+            values[at, index] = _unweighted_share(rules[index], stream, position)
+            fused[at].score += rules[index].weight * values[at, index]
             fused[at].raw = fused[at].score
-    return fused[:count], parts[:count], ranks[:count]
+    return fused[:count], values[:count]
 
 
 def fuse(streams: Sequence[Array], rules: Array) -> Fused:
     """Sum the shares of whole ranked lists, in stream order. The result is not sorted."""
-    hits = np.concatenate([stream.view(np.uint8) for stream in streams]).view(HIT)
-    return Fused(*_fuse(hits, np.array([len(stream) for stream in streams]), rules))
+    return Fused(*_fuse(joined(streams), np.array([len(stream) for stream in streams]), rules))

@@ -4,7 +4,7 @@ import json
 from datetime import date, datetime, timedelta
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, StrictFloat, StrictInt, StrictStr, model_validator
+from pydantic import BeforeValidator, Field, StrictInt, StrictStr, model_validator
 
 from segrank.ranking import limits
 from segrank.ranking.errors import InvalidRequest, unknown
@@ -153,6 +153,9 @@ def as_fusion(value: object) -> RRF | Weighted | None:
     return RRF.parse(options) if name == "rrf" else Weighted.parse(options)
 
 
+AnyFusion = Annotated[RRF | Weighted | None, BeforeValidator(as_fusion)]
+
+
 class Stream(Ruled):
     """One ranked list: a vector for a dense field, {index: weight} for a sparse one, or text.
 
@@ -173,13 +176,13 @@ class Search(Ruled):
     """A whole request. `after`, the (score, id) of a hit, continues a single stream's ranking past it."""
 
     streams: Annotated[tuple[Stream, ...], Field(min_length=1, max_length=limits.MAX_STREAMS)]
-    fusion: Annotated[RRF | Weighted | None, BeforeValidator(as_fusion)] = None
+    fusion: AnyFusion = None
     filter: str | None = None
     filter_params: dict[str, Any] | None = None
     partitions: tuple[str, ...] | None = None
     limit: HitCount = 10
     offset: Annotated[Integer, Field(ge=0)] = 0
-    after: tuple[StrictFloat, StrictInt | StrictStr] | None = None
+    after: tuple[Number, Annotated[StrictInt, Field(ge=-(2**63), lt=2**63)] | StrictStr] | None = None
     output_fields: tuple[str, ...] = ()
     recall: Annotated[Number, Field(gt=0, le=1)] | None = None
     segment_candidates: HitCount | None = None
@@ -202,6 +205,4 @@ class Search(Ruled):
             raise ValueError(f"limit + offset, times group_size, must be at most {limits.MAX_HITS}")
         if self.group_size > 1 and self.group_by is None:
             raise ValueError("group_size needs group_by")
-        if self.fusion and self.fusion.weights is not None and len(self.fusion.weights) != len(self.streams):
-            raise ValueError(f"fusion has {len(self.fusion.weights)} weights for {len(self.streams)} streams")
         return self

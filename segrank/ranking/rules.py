@@ -1,6 +1,7 @@
 """Filters, boosts and decays, checked against a schema and reduced to plain data that a worker can cache by."""
 
 import math
+import random
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,10 +12,11 @@ from segrank.ranking.codec import pack, unpack
 from segrank.ranking.errors import InvalidRequest, shown
 from segrank.ranking.filters import Filter, compile_filter
 from segrank.ranking.request import Boost, Decay, Ruled
-from segrank.ranking.schema import Metric, Schema
+from segrank.ranking.schema import PARTITION, Metric, Schema
 from segrank.ranking.times import parse_duration, parse_time
 
 Params = dict[str, Any] | None
+_SEEDS = random.Random()
 
 
 class Function(NamedTuple):
@@ -66,6 +68,8 @@ class Rules:
     metric: Metric | None
     filters: tuple[bytes, ...] = ()
     stages: tuple[BoostStage | DecayStage, ...] = ()
+    groups: bytes | None = None
+    """From `groups.pack_restriction`."""
 
     @cached_property
     def unmapped_metric(self) -> Metric | None:
@@ -79,12 +83,12 @@ class Rules:
 
     @cached_property
     def packed(self) -> bytes:
-        return pack([self.metric, self.filters, self.stages])
+        return pack([self.metric, self.filters, self.stages, self.groups])
 
     @classmethod
     def from_packed(cls, packed: bytes) -> "Rules":
-        metric, filters, stages = unpack(packed)
-        return cls(metric, tuple(filters), tuple(map(_stage_from_plain, stages)))
+        metric, filters, stages, groups = unpack(packed)
+        return cls(metric, tuple(filters), tuple(map(_stage_from_plain, stages)), groups)
 
     def scoring_fields(self, schema: Schema) -> set[str]:
         """Return the fields that the stages read."""
@@ -106,8 +110,12 @@ def _stage_from_plain(plain: list[Any]) -> BoostStage | DecayStage:
     return BoostStage(mode, normalize, function_mode, tuple(Function(*function) for function in functions))
 
 
-def resolve_filters(schema: Schema, texts: Sequence[str | None], params: Params) -> tuple[bytes, ...]:
-    compiled = (compile_filter(text, params, schema) for text in texts if text)
+def resolve_filters(
+    schema: Schema, texts: Sequence[str | None], params: Params, partitions: Sequence[str] | None = None
+) -> tuple[bytes, ...]:
+    compiled = [compile_filter(text, params, schema) for text in texts if text]
+    if partitions is not None:
+        compiled.append(compile_filter(f"{PARTITION} in {{names}}", {"names": list(partitions)}, schema))
     return tuple(pack_filter(found) for found in compiled if found)
 
 
@@ -136,6 +144,15 @@ def seeds_of(levels: Sequence[Ruled]) -> tuple[int | None, ...]:
     """Return the seed of each random function in stage order; None asks for the request's fresh one."""
     functions = [function for level in levels if level.boost for function in level.boost.functions]
     return tuple(function.random_score.seed for function in functions if function.random_score)
+
+
+def fresh_seed() -> int:
+    """Small enough to survive a JSON parser that knows only doubles."""
+    return _SEEDS.getrandbits(53)
+
+
+def fill_seeds(seeds: tuple[Any, ...], fresh: int | None) -> tuple[int, ...]:
+    return seeds if fresh is None else tuple(fresh if seed is None else seed for seed in seeds)
 
 
 def _field_of_kind(schema: Schema, name: str, user: str, kinds: tuple[str, ...]) -> str:

@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
@@ -137,6 +138,9 @@ class Schema(Model):
     @property
     def searchable(self) -> list[Field]:
         return [field for field in self.fields if field.metric]
+
+    def empty_table(self, names: Sequence[str]) -> pa.Table:
+        return pa.table({name: pa.array([], self[name].arrow_type) for name in names})
 
     def __getitem__(self, name: str) -> Field:
         if name not in self.by_name:

@@ -1,0 +1,153 @@
+"""One version of a collection as the coordinator reaches it: scatter scans, merge their lists, fetch rows."""
+
+import asyncio
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from cachetools import LRUCache
+
+from segrank.coordinator.catalog import Snapshot
+from segrank.coordinator.routing import Reply, Router
+from segrank.coordinator.statistics import TextStatistics
+from segrank.ranking.fusion import HIT, Ranked, key_order, merge_top_k
+from segrank.ranking.native import Array
+from segrank.ranking.plan import StreamPlan
+from segrank.ranking.queries import Query
+from segrank.workers.scans import Job
+
+
+class Probe(NamedTuple):
+    """One scan of the whole collection."""
+
+    stream: StreamPlan
+    query: Query
+    seeds: tuple[int, ...]
+
+
+@dataclass
+class Services:
+    """What all batches share."""
+
+    router: Router
+    statistics: LRUCache[tuple[str, str], TextStatistics] = field(default_factory=lambda: LRUCache(256))
+    phases_s: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
+    batch_sizes: Counter[int] = field(default_factory=Counter)
+
+    @contextmanager
+    def timed(self, phase: str) -> Iterator[None]:
+        started = time.monotonic()
+        try:
+            yield
+        finally:
+            self.phases_s[phase] += time.monotonic() - started
+
+
+class Retrieval:
+    def __init__(self, services: Services, snapshot: Snapshot, deadline: float, allow_partial: bool = False) -> None:
+        self.services = services
+        self.snapshot = snapshot
+        self.manifest = snapshot.manifest
+        self.schema = snapshot.manifest.schema
+        self.replies: list[Reply] = []
+        self._deadline = deadline
+        self._allow_partial = allow_partial
+        self._missed: set[str] = set()
+
+    @property
+    def coverage(self) -> float:
+        """The share of live rows that every scan so far has reached."""
+        return 1.0 - sum(self.manifest.by_name[name].live for name in self._missed) / max(self.manifest.live, 1)
+
+    async def scatter(self, method: str, **arguments: Any) -> list[Any]:
+        self.replies, missed = await self.services.router.scatter(
+            method, self.snapshot, arguments, deadline=self._deadline, allow_partial=self._allow_partial
+        )
+        self._missed.update(missed)
+        return [reply.value for reply in self.replies]
+
+    async def text_statistics(self, name: str) -> TextStatistics:
+        key = (self.snapshot.store.uri, name)
+        found = self.services.statistics.get(key)
+        if found is None or found.commit != self.manifest.commit or not found.complete:
+            found = await asyncio.to_thread(TextStatistics, *self.snapshot, name, found, self._allow_partial)
+            self.services.statistics[key] = found
+        return found
+
+    async def retrieve(self, probes: Sequence[Probe]) -> list[Ranked]:
+        """Return each probe's true top K, in one round trip."""
+        by_field = defaultdict(list)
+        for position, probe in enumerate(probes):
+            by_field[probe.stream.field.name].append(position)
+        with self.services.timed("plan"):
+            jobs = [await self._job([probes[at] for at in positions]) for positions in by_field.values()]
+        with self.services.timed("scan"):
+            replies = await self.scatter("search", jobs=jobs)
+        with self.services.timed("merge"):
+            order = [position for positions in by_field.values() for position in positions]
+            lists = dict(zip(order, _merge(replies, [probes[position].stream for position in order]), strict=True))
+            return [lists[position] for position in range(len(probes))]
+
+    async def fetch(self, hits: Array, columns: Sequence[str]) -> pa.Table:
+        """Return these rows' columns, in order."""
+        if not len(hits):
+            return self.schema.empty_table(columns)
+
+        def held_by(share: list[str]) -> Array:
+            held = np.zeros(len(self.manifest.segments), bool)
+            held[[self.manifest.positions[name] for name in share]] = True
+            return np.flatnonzero(held[hits["segment"]])
+
+        with self.services.timed("fetch"):
+            replies, _ = await self.services.router.scatter(
+                "fetch",
+                self.snapshot,
+                lambda share: {"places": hits.take(held_by(share)).tobytes(), "columns": columns},
+                deadline=self._deadline,
+                segments=[self.manifest.segments[position].name for position in set(hits["segment"].tolist())],
+            )
+            if len(replies) == 1:
+                return replies[0].value
+            order = np.concatenate([held_by(reply.segments) for reply in replies]).argsort()
+            return pa.concat_tables([reply.value for reply in replies]).take(order)
+
+    async def _job(self, probes: list[Probe]) -> Job:
+        field = probes[0].stream.field
+        scans: dict[bytes, int] = {}
+        which = np.array([scans.setdefault(probe.stream.packed_scan, len(scans)) for probe in probes])
+        seeds = np.zeros((len(probes), max(1, *(len(probe.seeds) for probe in probes))), np.int64)
+        for row, probe in enumerate(probes):
+            if probe.seeds:
+                seeds[row, : len(probe.seeds)] = probe.seeds
+        head, queries = (field.name, list(scans), which, seeds), [probe.query for probe in probes]
+        if field.kind == "dense":
+            return Job(*head, np.frombuffer(b"".join(queries), np.float32).reshape(len(probes), -1))
+        if field.kind == "string":
+            statistics = await self.text_statistics(field.name)
+            terms, weights, offsets = statistics.weigh(queries)
+            return Job(*head, weights, terms, offsets, statistics.average_length)
+        terms = np.frombuffer(b"".join(indices for indices, _ in queries), np.uint64)
+        weights = np.frombuffer(b"".join(values for _, values in queries), np.float32).astype(np.float64)
+        held = np.flatnonzero(weights)
+        offsets = np.cumsum([0, *(len(values) // 4 for _, values in queries)])
+        return Job(*head, weights[held], terms[held], held.searchsorted(offsets))
+
+
+def _merge(replies: list[Any], streams: list[StreamPlan]) -> list[Ranked]:
+    """Each reply holds, job after job, one sorted run for each stream."""
+    parts = [part for reply in replies for part in reply]
+    if not parts:
+        return [Ranked(np.empty(0, HIT))] * len(streams)
+    hits, names = np.frombuffer(bytearray().join([packed for packed, _, _ in parts]), HIT), None
+    if parts[0][2] is not None:
+        hits["key"], names = key_order(pa.concat_tables([keys for _, _, keys in parts])[0])
+    counts = np.concatenate([counts for _, counts, _ in parts])
+    limits, signs = np.array([stream.scan.k for stream in streams]), np.array([stream.rules.sign for stream in streams])
+    merged, offsets = merge_top_k(hits, counts.reshape(len(replies), -1), limits, signs)
+    ends = offsets.tolist()
+    return [Ranked(merged[start:end], names) for start, end in zip(ends, ends[1:], strict=False)]

@@ -1,0 +1,184 @@
+"""A collection, as a program uses it."""
+
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from segrank.client.hits import FailedHits, Hits
+from segrank.client.session import Outgoing, Session
+from segrank.client.writes import CollectionWrites
+from segrank.ranking import limits
+from segrank.ranking.codec import pack, unpack
+from segrank.ranking.errors import InvalidRequest, SegrankError
+from segrank.ranking.model import Model
+from segrank.ranking.queries import Sent, encode_query
+from segrank.ranking.request import Search, Stream
+from segrank.ranking.schema import Key, Schema
+
+Request = Search | dict[str, Any]
+
+_BATCHES_AHEAD = 3
+
+
+def _given(value: Any) -> dict[str, Any]:
+    if isinstance(value, Model):
+        return {name: getattr(value, name) for name in value.model_fields_set}
+    return {**value}
+
+
+def as_request(streams: Sequence[Stream | Request], options: dict[str, Any]) -> Request:
+    """Read the arguments of `search`: streams and options, or one whole request and options that override its own."""
+    if len(streams) == 1 and (isinstance(streams[0], Search) or (isinstance(streams[0], dict) and "field" not in streams[0])):
+        return _given(streams[0]) | options
+    if streams and "streams" in options:
+        raise InvalidRequest("give the streams by position or as streams=, not both")
+    return {"streams": streams} | options
+
+
+class Collection(CollectionWrites):
+    """Safe to share between threads."""
+
+    def __init__(self, session: Session, name: str) -> None:
+        self.session = session
+        self.name = name
+        self._schema: Schema | None = None
+
+    def __repr__(self) -> str:
+        return f"Collection({self.name!r})"
+
+    @property
+    def schema(self) -> Schema:
+        """As of the last `refresh` or `info`."""
+        return self._schema or self.refresh()
+
+    def refresh(self) -> Schema:
+        """Read the schema again, which another client may have altered."""
+        self.info()
+        return self.schema
+
+    def info(self) -> dict[str, Any]:
+        """Return the newest version's name, uri, version, rows, schema and segments."""
+        described: dict[str, Any] = self.session.call("describe", collection=self.name)
+        self._schema = Schema.parse(described["schema"])
+        return described
+
+    def search(self, *streams: Stream | Request, **options: Any) -> Hits:
+        """Take streams and the options of `Search`, or one whole request."""
+        return self.submit(as_request(streams, options)).result()
+
+    def submit(self, request: Request) -> Future[Hits]:
+        """Start a search without waiting for it."""
+        return self.session.submit_search(self._outgoing(request))
+
+    def search_many(self, requests: Iterable[Request]) -> list[Hits]:
+        """Return one result for each request, in order. A failed one has `.error`, and raises it when it is read."""
+        if isinstance(requests, dict | Search | str):
+            raise InvalidRequest("search_many takes a list of requests; use search for one")
+        results: list[Hits] = []
+        started: deque[Iterator[Hits]] = deque()
+        remaining = iter(requests)
+        while batch := list(islice(remaining, limits.BATCH_SIZE)):
+            started.append(self._start_batch(batch))
+            if len(started) == _BATCHES_AHEAD:
+                results += started.popleft()
+        return results + [hits for batch_results in started for hits in batch_results]
+
+    def query(self, filter: str | None = None, **options: Any) -> pa.Table:
+        """Return the matching rows in key order.
+
+        Options: filter_params, output_fields (default: all but vectors), limit, offset, partitions, and after (a key).
+        """
+        return self._read("query", filter=filter, **options)
+
+    def get(self, ids: Key | Iterable[Key], **options: Any) -> pa.Table:
+        """Return the rows with these keys, in the order given. Keys that are absent are left out."""
+        listed = ids.to_pylist() if isinstance(ids, pa.Array | pa.ChunkedArray) else ids
+        return self._read("query", ids=[listed] if np.isscalar(listed) else list(listed), **options)  # type: ignore[arg-type]
+
+    def count(
+        self, filter: str | None = None, *, filter_params: dict[str, Any] | None = None, partitions: Sequence[str] | None = None
+    ) -> int:
+        return int(self._read("count", filter=filter, filter_params=filter_params, partitions=partitions))
+
+    def scan(self, filter: str | None = None, *, batch_rows: int = 16_384, **options: Any) -> Iterator[pa.Table]:
+        """Yield the matching rows in key order, a table at a time. Each table is read at the newest version."""
+        if refused := options.keys() & {"limit", "offset", "ids"}:
+            raise InvalidRequest(f"scan does not take {refused.pop()}; use query or get")
+        while (table := self.query(filter, limit=batch_rows, **options)).num_rows:
+            yield table
+            options["after"] = table[0][-1].as_py()
+
+    def _read(self, method: str, /, **query: Any) -> Any:
+        # Through the codec, so that numpy values read the same in this process as on Ray.
+        return self.session.call(method, collection=self.name, query=unpack(_within_limit(pack(query))))
+
+    def _start_batch(self, requests: list[Request]) -> Iterator[Hits]:
+        """Send the requests now, and return an iterator that waits for their results."""
+        prepared: list[Outgoing | SegrankError] = []
+        for request in requests:
+            try:
+                prepared.append(self._outgoing(request))
+            except SegrankError as error:
+                prepared.append(error)
+        sendable = [search for search in prepared if isinstance(search, Outgoing)]
+        future = self.session.submit_searches(sendable) if sendable else None
+
+        def results() -> Iterator[Hits]:
+            refusal = future and future.exception()
+            answers = iter([refusal] * len(sendable) if refusal or not future else future.result())
+            for search in prepared:
+                answer = next(answers) if isinstance(search, Outgoing) else search
+                if not isinstance(answer, Hits | SegrankError):
+                    raise answer  # type: ignore[misc]
+                yield answer if isinstance(answer, Hits) else FailedHits(answer)
+
+        return results()
+
+    def _outgoing(self, request: Request) -> Outgoing:
+        """Split off the queries. What is left is validated by the coordinator, once for all requests like it."""
+        try:
+            options = _given(request)
+            streams = options["streams"] = [_given(stream) for stream in options["streams"]]
+            queries = [(stream["field"], stream["query"]) for stream in streams]
+            for stream in streams:
+                stream["query"] = None
+            template, timeout_s = pack(options), float(options.get("timeout_s", limits.DEFAULT_TIMEOUT_S))
+            if not (0 < timeout_s <= limits.MAX_TIMEOUT_S and 0 < len(queries) <= limits.MAX_STREAMS):
+                raise ValueError("out of range")
+        except (TypeError, KeyError, ValueError, OverflowError, InvalidRequest):
+            # The full check words the mistake.
+            Search.parse(request)
+            raise
+        sent = [self._encode(query, str(field)) for field, query in queries]
+        wanted = options.get("output_fields")
+        if wanted and not self._knows_every(wanted):
+            self.refresh()
+        self.session.warm_up()
+        return Outgoing(self.name, self.schema, _within_limit(template), sent, time.monotonic() + timeout_s)
+
+    def _knows_every(self, names: Any) -> bool:
+        schema = self.schema
+        return schema.dynamic or not isinstance(names, list | tuple) or all(n == "*" or str(n) in schema.by_name for n in names)
+
+    def _encode(self, query: Any, name: str) -> Sent:
+        sent = encode_query(query, name)
+        if isinstance(sent, str):
+            field = self.schema.by_name.get(name) or self.refresh().by_name.get(name)
+            if field and field.embedding:
+                from segrank.ingest.embedding import embed_queries
+
+                # One at a time: padding to a batch's longest text would change a vector's last bits.
+                return encode_query(embed_queries(field.embedding.model, [sent])[0], name)
+        return sent
+
+
+def _within_limit(packed: bytes) -> bytes:
+    if len(packed) > limits.MAX_REQUEST_BYTES:
+        raise InvalidRequest(f"the request is larger than {limits.MAX_REQUEST_BYTES >> 20} MiB")
+    return packed

@@ -1,0 +1,96 @@
+"""Opening a folder of collections, or a standing deployment."""
+
+import os
+from pathlib import Path
+from typing import Any, Self
+
+from segrank.client.collection import Collection
+from segrank.client.loading import DatabaseWrites
+from segrank.client.session import Deployment, Session
+from segrank.ranking.errors import InvalidRequest, NotFound, shown
+
+
+class Database(DatabaseWrites):
+    """Safe to share between threads. Closing it ends whatever `connect` started, and nothing else."""
+
+    def __init__(self, session: Session) -> None:
+        self.session = session
+
+    def __repr__(self) -> str:
+        return f"Database({self.session.root!r})"
+
+    def __getitem__(self, name: str) -> Collection:
+        collection = Collection(self.session, name)
+        collection.refresh()
+        return collection
+
+    def __contains__(self, name: str) -> bool:
+        try:
+            self[name]
+        except NotFound:
+            return False
+        return True
+
+    def stats(self) -> dict[str, Any]:
+        """Return the coordinator's running totals, and each worker's status."""
+        return dict(self.session.call("stats"))
+
+    def close(self) -> None:
+        self.session.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def connect(
+    path: str | os.PathLike[str] | None = None,
+    *,
+    workers: int = 0,
+    replicas: int = 1,
+    address: str | None = None,
+    name: str = "segrank",
+) -> Database:
+    """Open the collections under `path` (default "data"), a folder or an s3:// prefix.
+
+    With `workers=0` the engine runs on threads of this process; with more, on that many local Ray actors.
+    With `address` ("auto" or HOST:PORT), attach to the standing deployment called `name` instead.
+    """
+    return Database(Session(_deploy(path, workers, replicas, address, name)))
+
+
+def _deploy(path: str | os.PathLike[str] | None, workers: int, replicas: int, address: str | None, name: str) -> Deployment:
+    if not isinstance(workers, int) or isinstance(workers, bool) or workers < 0:
+        raise InvalidRequest(f"workers must be a whole number from 0, not {shown(workers)}")
+    if replicas != 1 and not workers:
+        raise InvalidRequest("replicas needs workers")
+    if address is not None:
+        if path is not None or workers:
+            raise InvalidRequest("a standing deployment has its own data and workers; give address without them")
+        from segrank.cluster.deployment import attach
+
+        return attach(address, name)
+    root = _root("data" if path is None else path)
+    if workers:
+        from segrank.cluster.deployment import start_local
+
+        return start_local(root, workers, replicas)
+    from segrank.client.local import InProcess
+
+    return InProcess(root)
+
+
+def _root(path: str | os.PathLike[str]) -> str:
+    if not isinstance(path, str | os.PathLike):
+        raise InvalidRequest(f"path must be a folder or an s3:// prefix, not {shown(path)}")
+    text = os.fspath(path)
+    if text.startswith("s3://"):
+        return text.rstrip("/")
+    if "://" in text:
+        raise InvalidRequest(f"path must be a folder or an s3:// prefix, not {shown(text)}; a cluster goes in address=")
+    folder = Path(text).expanduser().resolve()
+    if folder.is_file():
+        raise InvalidRequest(f"{folder} is a file; connect to a folder, then load the file with create")
+    return str(folder)

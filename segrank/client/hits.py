@@ -1,0 +1,143 @@
+"""What a search returns."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from dataclasses import field as default
+from functools import cached_property
+from typing import Any, NoReturn, overload
+
+import pyarrow as pa
+
+from segrank.ranking.errors import InvalidRequest, SegrankError, unknown
+from segrank.ranking.schema import DYNAMIC, Key, Schema
+
+
+def records(table: pa.Table, schema: Schema) -> list[dict[str, Any]]:
+    """Return plain rows: JSON parsed, sparse vectors as {index: weight}, and dynamic keys beside the fields."""
+    columns = {}
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        values, kind = column.to_pylist(), schema.by_name[name].kind if name in schema.by_name else None
+        decode = json.loads if kind == "json" or name == DYNAMIC else dict if kind == "sparse" else None
+        columns[name] = [None if value is None else decode(value) for value in values] if decode else values
+    rows = [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
+    if DYNAMIC in columns:
+        for row in rows:
+            row.update({key: value for key, value in (row.pop(DYNAMIC) or {}).items() if key not in row})
+    return rows
+
+
+class _NotReturned(InvalidRequest, KeyError):
+    __str__ = Exception.__str__
+
+
+@dataclass(slots=True)
+class Hit:
+    id: Key
+    score: float
+    fields: dict[str, Any] = default(default_factory=dict)
+    group: Any = None
+    explanation: dict[str, Any] | None = default(default=None, repr=False)
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self.fields:
+            raise _NotReturned(f"{unknown('output field', name, self.fields)} (ask for it in output_fields)")
+        return self.fields[name]
+
+
+class Hits(Sequence[Hit]):
+    """Best first. `exact` is false if approximation was asked for, and `coverage` is the share of rows reached.
+
+    `seed` is the fresh seed that a `random_score` without one was given; set it to get the same ranking again.
+    """
+
+    error: SegrankError | None = None
+    groups: list[Any] | None = None
+    explanations: list[dict[str, Any]] | None = None
+    version: int | None = None
+    seed: int | None = None
+    exact = True
+    coverage = 1.0
+
+    def __init__(self, ids: list[Key], scores: list[float], schema: Schema, table: pa.Table | None, start: int = 0) -> None:
+        self.ids = ids
+        self.scores = scores
+        self._schema = schema
+        self._table = table
+        self._start = start
+
+    @classmethod
+    def from_reply(
+        cls, schema: Schema, tables: list[pa.Table], ids: list[Key], scores: list[float], fields: Sequence[int] | None, *facts: Any
+    ) -> "Hits":
+        hits = cls(ids, scores, schema, tables[fields[0]], fields[1]) if fields else cls(ids, scores, schema, None)
+        hits.version, hits.seed, hits.exact, hits.coverage, hits.groups, hits.explanations = facts
+        return hits
+
+    @property
+    def fields(self) -> pa.Table | None:
+        """The output fields by column, in their storage types, or None if none was asked for."""
+        return None if self._table is None else self._table.slice(self._start, len(self.ids))
+
+    @cached_property
+    def _hits(self) -> list[Hit]:
+        fields, nothing = self.fields, [None] * len(self.ids)
+        rows = [{} for _ in nothing] if fields is None else records(fields, self._schema)
+        return list(map(Hit, self.ids, self.scores, rows, self.groups or nothing, self.explanations or nothing))
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __iter__(self) -> Iterator[Hit]:
+        return iter(self._hits)
+
+    @overload
+    def __getitem__(self, index: int) -> Hit: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Hit]: ...
+    def __getitem__(self, index: int | slice) -> Hit | list[Hit]:
+        return self._hits[index]
+
+    def __repr__(self) -> str:
+        shown = ", ".join(f"{key!r}: {score:.6g}" for key, score in zip(self.ids[:10], self.scores, strict=False))
+        return f"Hits({shown}{', …' if len(self) > 10 else ''})"
+
+    def _beside_id_and_score(self, name: str) -> str:
+        return f"fields.{name}" if name == "score" or (name == "id" and self._schema.key != "id") else name
+
+    def to_arrow(self) -> pa.Table:
+        """Return `id`, `score` and the output fields. A field with one of those names becomes `fields.<name>`."""
+        fields = self.fields
+        columns = {
+            "id": pa.array(self.ids, self._schema[self._schema.key].arrow_type),
+            "score": pa.array(self.scores, pa.float64()),
+        }
+        for name in [] if fields is None else fields.column_names:
+            columns[self._beside_id_and_score(name)] = fields[name]  # type: ignore[index]
+        return pa.table(columns)
+
+    def to_dicts(self) -> list[dict[str, Any]]:
+        """Return `id`, `score` and `fields` for each hit, and its `group` and `explanation` if they were asked for."""
+        return [
+            {"id": hit.id, "score": hit.score, "fields": hit.fields}
+            | ({} if self.groups is None else {"group": hit.group})
+            | ({} if hit.explanation is None else {"explanation": hit.explanation})
+            for hit in self
+        ]
+
+
+class FailedHits(Hits):
+    """Takes a failed request's place in `search_many`. Reading it raises the error, so it cannot pass for no hits."""
+
+    error: SegrankError
+    exact = False
+    coverage = 0.0
+
+    def __init__(self, error: SegrankError) -> None:
+        self.error = error
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(name) if name.startswith("__") else self.error
+
+    def __repr__(self) -> str:
+        return f"FailedHits({self.error!r})"

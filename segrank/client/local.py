@@ -1,0 +1,40 @@
+"""The engine in this process: the same coordinator, workers and writer, on threads."""
+
+import os
+
+from segrank.coordinator.coordinator import Coordinator
+from segrank.coordinator.links import ThreadLink
+from segrank.coordinator.routing import Router
+from segrank.coordinator.writes.writer import Writer
+from segrank.ranking.warm_up import warm_up as warm_up_ranking
+from segrank.workers.warm_up import warm_up as warm_up_scans
+from segrank.workers.worker import MEMORY_BYTES, Worker
+
+_MOST_THREADS = 16
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class InProcess:
+    def __init__(self, root: str) -> None:
+        self.root = root
+        count = min(_cores(), _MOST_THREADS)
+        memory_bytes = MEMORY_BYTES * 2 // max(count, 2)
+        workers = [ThreadLink(f"worker-{index}", Worker(memory_bytes)) for index in range(count)]
+        writer = ThreadLink("writer", Writer(root))
+        self._links = [*workers, writer]
+        self.coordinator = Coordinator(root, Router(workers), writer)
+
+    def warm_up(self) -> None:
+        """Left until the first search, so that a program that only writes never loads the scan kernels."""
+        warm_up_scans()
+        warm_up_ranking()
+
+    async def finish(self) -> None:
+        await self.coordinator.close()
+
+    def close(self) -> None:
+        for link in self._links:
+            link.close()

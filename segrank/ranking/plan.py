@@ -1,0 +1,174 @@
+"""A request, less its queries, checked once against a schema."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from segrank.ranking.codec import pack
+from segrank.ranking.errors import InvalidRequest, unknown
+from segrank.ranking.fusion import share_rules
+from segrank.ranking.groups import GroupKey
+from segrank.ranking.native import Array
+from segrank.ranking.request import DEFAULT_STREAM_LIMIT, RRF, FunctionScore, Ruled, Search, Stream, Weighted
+from segrank.ranking.rules import Rules, resolve_filters, resolve_rules, seeds_of
+from segrank.ranking.schema import DYNAMIC, Field, Key, Schema
+
+
+class Scan(NamedTuple):
+    """What a worker is told about a stream. `above` and `at_most` bound the raw score, negated under L2."""
+
+    rules: bytes
+    k: int
+    above: float = -math.inf
+    at_most: float = math.inf
+    after: tuple[float, Key] | None = None
+    recall: float | None = None
+    segment_candidates: int | None = None
+
+
+@dataclass(frozen=True)
+class StreamPlan:
+    """`levels` are the stream and the request, whose rules make up `rules`."""
+
+    field: Field
+    rules: Rules
+    levels: tuple[Ruled, ...]
+    seeds: tuple[int | None, ...]
+    scan: Scan
+
+    @cached_property
+    def packed_scan(self) -> bytes:
+        return pack(self.scan)
+
+
+class Outputs(NamedTuple):
+    """The columns to return, and which dynamic keys to keep (None: all)."""
+
+    columns: tuple[str, ...]
+    dynamic_keys: tuple[str, ...] | None = None
+
+    @classmethod
+    def resolve(cls, schema: Schema, names: Sequence[str]) -> "Outputs":
+        columns, keys = [], []
+        for name in names:
+            if name == "*":
+                columns += [field.name for field in schema.fields if not field.is_vector] + [DYNAMIC] * schema.dynamic
+            elif schema.dynamic and name not in schema.by_name:
+                keys.append(name)
+            else:
+                columns.append(schema[name].name)
+        picked = tuple(keys) if keys and DYNAMIC not in columns else None
+        return cls(tuple(dict.fromkeys(columns + [DYNAMIC] * bool(keys))), picked)
+
+
+@dataclass(frozen=True)
+class FusionPlan:
+    method: RRF | Weighted
+    shares: Array
+    rules: Rules
+    seeds: tuple[int | None, ...]
+
+
+@dataclass(frozen=True)
+class Plan:
+    request: Search
+    streams: tuple[StreamPlan, ...]
+    fusion: FusionPlan | None
+    group: GroupKey | None
+    outputs: Outputs
+
+    @cached_property
+    def needs_fresh_seed(self) -> bool:
+        return any(None in part.seeds for part in (*self.streams, self.fusion) if part)
+
+    @cached_property
+    def reads_clock(self) -> bool:
+        levels = (self.request, self.request.fusion, *self.request.streams)
+        return any(level and level.decay and level.decay.origin == "now" for level in levels)
+
+    @cached_property
+    def exact(self) -> bool:
+        return self.request.segment_candidates is None and self.request.recall in (None, 1.0)
+
+
+def plan_fusion(
+    schema: Schema, method: RRF | Weighted, streams: Sequence[Rules], params: dict[str, object] | None
+) -> FusionPlan:
+    if method.weights is not None and len(method.weights) != len(streams):
+        raise InvalidRequest(f"fusion has {len(method.weights)} weights for {len(streams)} streams")
+    return FusionPlan(method, share_rules(method, streams), resolve_rules(schema, None, [method], params), seeds_of([method]))
+
+
+def plan_search(request: Search, schema: Schema) -> Plan:
+    method = request.fusion or (RRF() if len(request.streams) > 1 else None)
+    streams = tuple(_plan_stream(schema, request, stream, fused=method is not None) for stream in request.streams)
+    fusion = plan_fusion(schema, method, [stream.rules for stream in streams], request.filter_params) if method else None
+    group = None if request.group_by is None else GroupKey.resolve(schema, request.group_by)
+    plan = Plan(request, streams, fusion, group, Outputs.resolve(schema, request.output_fields))
+    if fusion:
+        own = (resolve_rules(schema, s.field.metric, s.levels[:1], request.filter_params) for s in streams)
+        check_shared_boost(request.boost, own)
+    _check_combination(plan, schema)
+    return plan
+
+
+def _stream_limit(request: Search, stream: Stream, fused: bool) -> int:
+    end = request.offset + request.limit
+    if not fused:
+        return min(end, stream.limit or end)
+    default = max(DEFAULT_STREAM_LIMIT, request.limit)
+    if stream.limit is None and end > default:
+        raise InvalidRequest(
+            f"offset + limit is {end}, beyond the {default} rows that each stream gives by default; "
+            f"set limit on the stream {stream.field!r}, the same for every page"
+        )
+    return stream.limit or default
+
+
+def _plan_stream(schema: Schema, request: Search, stream: Stream, fused: bool) -> StreamPlan:
+    searchable = [field.name for field in schema.searchable]
+    if stream.field not in schema.by_name:
+        raise InvalidRequest(unknown("field", stream.field, searchable))
+    field = schema[stream.field]
+    if field.metric is None:
+        raise InvalidRequest(
+            f"{field.name!r} is not a vector or BM25 text field; those are: {', '.join(searchable) or 'none'}"
+        )
+    filters = resolve_filters(schema, [stream.filter, request.filter], request.filter_params, request.partitions)
+    rules = resolve_rules(schema, field.metric, (stream, request), request.filter_params, filters)
+    sign = -1.0 if field.metric == "L2" else 1.0
+    above = -math.inf if stream.radius is None else sign * stream.radius
+    at_most = math.inf if stream.range_filter is None else sign * stream.range_filter
+    if above >= at_most:
+        kept = "range_filter <= distance < radius" if sign < 0 else "radius < score <= range_filter"
+        raise InvalidRequest(f"radius and range_filter leave nothing: {field.metric} keeps {kept}")
+    recall = request.recall if field.kind == "dense" and request.recall != 1.0 else None
+    limit = _stream_limit(request, stream, fused)
+    scan = Scan(rules.packed, limit, above, at_most, request.after, recall, request.segment_candidates)
+    return StreamPlan(field, rules, (stream, request), seeds_of((stream, request)), scan)
+
+
+def check_shared_boost(boost: FunctionScore | None, streams: Iterable[Rules]) -> None:
+    """`streams` holds each stream's own rules, which run before the shared boost."""
+    if boost and not boost.normalizes and len({rules.sign for rules in streams}) > 1:
+        raise InvalidRequest(
+            "this boost would promote on one stream and demote on another, as L2 is a distance; "
+            "set norm_score on it, or give each stream its own boost"
+        )
+
+
+def _check_combination(plan: Plan, schema: Schema) -> None:
+    request = plan.request
+    if request.segment_candidates:
+        for option in ("group_by", "after", "recall"):
+            if getattr(request, option) is not None:
+                raise InvalidRequest(f"segment_candidates cannot be combined with {option}")
+    if request.after:
+        if plan.fusion or plan.group:
+            raise InvalidRequest("after continues a single stream; page a fused or grouped search with offset")
+        if plan.needs_fresh_seed:
+            raise InvalidRequest("after needs a seed on every random_score, or each page would rank differently")
+        if isinstance(request.after[1], str) != (schema[schema.key].kind == "string"):
+            raise InvalidRequest(f"after is (score, id), and ids are of kind {schema[schema.key].kind}")

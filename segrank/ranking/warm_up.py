@@ -1,0 +1,26 @@
+"""Runs the merging and scoring kernels once on next to nothing, so that no request waits for a compile."""
+
+import numpy as np
+import pyarrow as pa
+
+from segrank.ranking.binding import Binding
+from segrank.ranking.fusion import HIT, best_first, fuse, merge_top_k, share_rules
+from segrank.ranking.request import RRF, Boost, Ruled
+from segrank.ranking.rows import Rows, TableRows
+from segrank.ranking.rules import Rules, resolve_rules
+from segrank.ranking.schema import Field, Schema
+
+
+def tiny_case() -> tuple[Rules, Rows]:
+    schema = Schema(key="id", fields=[Field("id", "int")])
+    rules = resolve_rules(schema, "IP", [Ruled(boost=Boost(2.0))], None)
+    return rules, TableRows(schema, pa.table({"id": [0]}))
+
+
+def warm_up() -> None:
+    rules, rows = tiny_case()
+    binding = Binding(rules, rows)
+    binding.scores(np.zeros(1), np.zeros(1), [])
+    binding.trace(0, 0.0, [])
+    hits, _ = merge_top_k(np.zeros(1, HIT), np.ones((1, 1), np.int64), np.ones(1, np.int64), np.ones(1))
+    best_first(fuse([hits], share_rules(RRF(), [rules])).hits, 1.0)

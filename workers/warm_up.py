@@ -1,0 +1,22 @@
+"""Runs the scan kernels once on next to nothing, so that no request waits for a compile."""
+
+import numpy as np
+
+from segrank.ranking.warm_up import tiny_case
+from segrank.workers.collector import allot, collect
+from segrank.workers.dense import scan_dense
+from segrank.workers.records import QUERY
+from segrank.workers.sparse import Tally, scan_sparse
+from segrank.workers.strata import RuledSegment
+
+
+def warm_up() -> None:
+    rules, rows = tiny_case()
+    RuledSegment(rules, rows, measured=False)
+    RuledSegment(rules, rows, measured=True).binding.scores(np.zeros(1), np.zeros(1), [])
+    queries = np.zeros(1, QUERY)
+    queries["k"] = 1
+    _buffers = allot(queries)
+    scan_dense(queries)
+    scan_sparse(queries, Tally.for_rows(0))
+    collect(queries, np.zeros(1, np.int64))
