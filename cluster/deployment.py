@@ -1,5 +1,6 @@
 """What a client holds: a deployment that it started for itself, or a standing one that it attached to."""
 
+import asyncio
 import atexit
 import os
 import sys
@@ -36,13 +37,17 @@ class Deployment:
         self._owner: int | None = os.getpid()
         atexit.register(self.close)
 
+    async def finish(self) -> None:
+        """Hang up, on the loop that made the calls."""
+        self.coordinator.close()
+        await asyncio.sleep(0)
+
     def close(self) -> None:
         # A forked child inherits this object, and must not end its parent's actors.
         if self._owner != os.getpid():
             return
         self._owner = None
         atexit.unregister(self.close)
-        self.coordinator.close()
         if self._release:
             self._release()
 

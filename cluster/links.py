@@ -40,7 +40,7 @@ class RemoteLink:
     async def call(self, method: str, arguments: dict[str, Any]) -> Any:
         message = write_call(method, arguments)
         try:
-            return read_answer(await self._exchange(method, message))
+            return read_answer(await self._exchange(await self._open_channel(), message))
         except OSError as error:
             raise Unavailable(f"cannot reach {self.name}: {error.strerror or error}") from None
 
@@ -48,8 +48,8 @@ class RemoteLink:
         if self._channel:
             self._channel.close()
 
-    async def _exchange(self, method: str, message: bytes) -> bytes:
-        return await (await self._open_channel()).exchange(message)
+    async def _exchange(self, channel: Channel, message: bytes) -> bytes:
+        return await channel.exchange(message)
 
     async def _open_channel(self) -> Channel:
         if self._channel and not self._channel.closed:
@@ -68,23 +68,12 @@ class RemoteLink:
 
 
 class CoordinatorLink(RemoteLink):
-    """A client's link. Reads survive a restart of the coordinator; the session resends writes, under their ids."""
-
-    _READS = frozenset({"search", "query", "count", "describe", "names", "stats", "warm_up"})
+    """A client's link. A call that was out when the coordinator died fails; the next one waits for its successor."""
 
     def __init__(self, connect: Callable[[], Awaitable[Channel]]) -> None:
         super().__init__("the coordinator", connect, RECONNECT_S)
 
-    async def _exchange(self, method: str, message: bytes) -> bytes:
-        channel = await self._open_channel()
-        try:
-            return await self._while_alive(channel, message)
-        except ConnectionError:
-            if method not in self._READS:
-                raise
-        return await self._while_alive(await self._open_channel(), message)
-
-    async def _while_alive(self, channel: Channel, message: bytes) -> bytes:
+    async def _exchange(self, channel: Channel, message: bytes) -> bytes:
         """The coordinator enforces a request's deadline, so a long wait only has to check that it still runs."""
         waiting = [channel.exchange(message)]
         try:

@@ -92,9 +92,7 @@ class SocketChannel(_Frames):
         self._waiting.clear()
 
     def close(self) -> None:
-        """Safe from any thread. If the loop has already closed, the socket goes with this object."""
-        with suppress(RuntimeError):
-            self._loop.call_soon_threadsafe(self._transport.abort)
+        self._transport.abort()
 
 
 class AsyncService(_Frames):
