@@ -55,7 +55,7 @@ def open_database(folder: str, workers: int = 0, address: str | None = None) -> 
     import segrank
 
     root, name = split_folder(folder)
-    with segrank.connect(root, workers=workers, address=address) as db:
+    with segrank.connect(None if address else root, workers=workers, address=address) as db:
         served = db.session.root
         if address and served.rstrip("/") != (root if "://" in root else os.path.realpath(root)) and folder != name:
             raise InvalidRequest(f"the deployment serves {served}, and {folder} is not in it")

@@ -1,7 +1,9 @@
 """A batch becomes a table that a schema's segments can hold as it is."""
 
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic_core import from_json
@@ -114,3 +116,23 @@ def _cell_value(cell: str) -> Any:
         return from_json(cell, allow_inf_nan=False)
     except ValueError:
         return cell
+
+
+def check_keys(table: pa.Table, key: str, locate: Callable[[int], str], unique: bool = True) -> None:
+    """Refuse keys that only some rows give and, with `unique`, a repeated key, naming both of its rows."""
+    if table.num_rows < 2 or key not in table.column_names:
+        return
+    keys = table[key].combine_chunks()
+    if keys.null_count:
+        raise InvalidData(f"{locate(first_true(keys.is_null()) or 0)}, field {key!r}: the primary key has no value")
+    if not unique:
+        return
+    encoded = keys.dictionary_encode()
+    if len(encoded.dictionary) < table.num_rows:
+        # Codes count up in order of first appearance, so they equal the row number until the first repeat.
+        codes = encoded.indices.to_numpy()
+        row = int(np.argmax(codes != np.arange(len(codes))))
+        raise InvalidData(
+            f"{locate(row)}, field {key!r}: the primary key {shown(table[key][row].as_py())} "
+            f"repeats {locate(int(codes[row]))}"
+        )

@@ -118,7 +118,7 @@ class DelimitedInput(FileInput):
         start = 0 if self.options.skip_rows is not None else self._title_rows(sample)
         number, cells = sample[start]
         if start and not sample[start - 1][1][0].startswith("sep="):
-            logging.getLogger("segrank").warning(
+            logging.getLogger("segrank.ingest").warning(
                 "%s: row %d is read as the header, and what is above it is skipped; --skip-rows says otherwise",
                 *(self.name, number),
             )

@@ -46,7 +46,7 @@ _TEXTS = {"string", "digits", "amount", "code"}
 
 
 def _note(message: str) -> None:
-    logging.getLogger("segrank").warning(message)
+    logging.getLogger("segrank.ingest").warning(message)
 
 
 def _scalar_shape(value: Any) -> str:
