@@ -12,7 +12,7 @@ GRAMMAR = rf"""
 ?all: negation (_and negation)*
 ?negation: _not negation                 -> not
     | "exists"i operand                  -> exists
-    | bit_or (_comparator bit_or)+       -> comparison
+    | bit_or (COMPARATOR bit_or)+       -> comparison
     | bit_or _relation bit_or            -> relation
     | bit_or "is"i "not"i? _state        -> is
     | bit_or
@@ -20,12 +20,12 @@ GRAMMAR = rf"""
 ?bit_or: bit_xor | bit_or "|" bit_xor    -> binary
 ?bit_xor: bit_and | bit_xor "^" bit_and  -> binary
 ?bit_and: shift | bit_and "&" shift      -> binary
-?shift: sum | shift _shift sum           -> binary
-?sum: product | sum _sign product        -> binary
-?product: signed | product _times signed -> binary
-?signed: power | (_sign | "~") signed    -> unary
+?shift: sum | shift SHIFT sum            -> binary
+?sum: product | sum SIGN product         -> binary
+?product: signed | product TIMES signed  -> binary
+?signed: power | (SIGN | "~") signed     -> unary
 ?power: operand | power "**" exponent    -> binary
-?exponent: operand | _sign exponent      -> unary
+?exponent: operand | SIGN exponent       -> unary
 
 ?operand: (NUMBER | STRING | "true"i | "false"i)   -> literal
     | NAME STRING                                  -> tagged
@@ -42,12 +42,15 @@ _arguments: argument ("," argument)*
 _or: "or"i | "||"
 _and: "and"i | "&&"
 _not: "not"i | "!"
-_comparator: "==" | "!=" | "<" | "<=" | ">" | ">="
-_relation: "not"i? ("in"i | "like"i) | "=~" | "!~"
+_relation: "not"i? ("in"i | "like"i) | MATCHES
 _state: NAME | "true"i | "false"i
-_shift: "<<" | ">>"
-_sign: "+" | "-"
-_times: "*" | "/" | "%"
+
+// One terminal for each level: every terminal and rule adds to the time that the parser takes to build.
+COMPARATOR: "==" | "!=" | "<=" | ">=" | /<(?!<)/ | />(?!>)/
+MATCHES: "=~" | "!~"
+SHIFT: "<<" | ">>"
+SIGN: "+" | "-"
+TIMES: "*" | "/" | "%"
 
 NAME: /(?:[^\W\d]|\$)(?:\w|[^\s -~])*+/
 QUOTED_NAME: /`(?:[^`]|``)++`/
