@@ -5,8 +5,7 @@ from math import ceil
 
 import pyarrow as pa
 
-SEGMENT_ROWS = 100_000
-SEGMENT_BYTES = 256 * 2**20
+from segrank.ranking.limits import SEGMENT_BYTES, SEGMENT_ROWS
 
 
 def _next_size(row_bytes: float, rows_left: int | None, made: int) -> int:

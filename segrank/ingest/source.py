@@ -16,11 +16,11 @@ from segrank.ingest.inference import SchemaOptions, infer_fields, infer_schema
 from segrank.ingest.inputs import Input, memory_input
 from segrank.ingest.jsonrows import JsonInput
 from segrank.ingest.options import ReadOptions
-from segrank.ingest.segmenting import SEGMENT_BYTES, join, segments
+from segrank.ingest.segmenting import join, segments
 from segrank.ingest.spelling import Spelling
 from segrank.ingest.survey import Tally, survey_batch
 from segrank.ranking.errors import InvalidData, InvalidRequest, shown
-from segrank.ranking.limits import MAX_FIELDS
+from segrank.ranking.limits import MAX_FIELDS, SEGMENT_BYTES
 from segrank.ranking.schema import PARTITION, Field, Schema
 
 _READERS: dict[str, type[FileInput]] = {

@@ -21,6 +21,10 @@ MAX_FILTER_DEPTH = 100
 MAX_FILTER_CLAUSES = 4_096
 MAX_FILTER_VALUES = 1_000_000
 
+SEGMENT_ROWS = 100_000
+SEGMENT_BYTES = 256 * 2**20
+"""A full segment, unless `segment_rows` says otherwise. One insert, upsert or update holds at most as many bytes."""
+
 BATCH_SIZE = 256
 MAX_QUEUED = 4_096
 """Searches waiting in one client, or in the coordinator."""
