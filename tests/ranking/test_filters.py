@@ -1,7 +1,6 @@
 """The language, rule by rule. A result is spelt one letter a row: T, F or U for unknown."""
 
 import enum
-import json
 import subprocess
 import sys
 from datetime import UTC, date, datetime, timedelta, timezone
@@ -207,7 +206,12 @@ def test_odd_json_values_never_raise():
     assert on("j > 1", j=values) == "TFUT"
     assert on("j != 'a'", j=values) == "UUTU"
     assert on("array_contains(j, 1)", j=[values, [1]]) == "FT"
-    assert on("j == [[]]", j=[json.loads("[" * 600 + "]" * 600), values, [[]]]) == "FFT"
+    assert on("j == [[]]", j=[values, [[]]]) == "FT"
+
+
+def test_the_deepest_json_that_can_be_written_can_be_filtered():
+    texts = pa.array(["[" * 980 + "]" * 980, "[[]]"], pa.large_string())
+    assert truths("j == [[]]", TableRows(SCHEMA, pa.table({"j": texts}))) == "FT"
 
 
 def test_json_is_parsed_once_for_all_paths_and_filters():

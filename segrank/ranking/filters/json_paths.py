@@ -4,6 +4,7 @@ import json
 import math
 import sys
 from collections.abc import Callable, Collection
+from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
 from typing import Any, TypeVar
 
@@ -23,7 +24,13 @@ class _Documents:
     """A JSON column as Python values. `nbytes` estimates their memory, for a cache that counts it."""
 
     def __init__(self, column: pa.Array) -> None:
-        self.values: list[Any] = json.loads(f"[{','.join([text or 'null' for text in column.to_pylist()])}]")
+        documents = f"[{','.join([text or 'null' for text in column.to_pylist()])}]"
+        try:
+            self.values: list[Any] = json.loads(documents)
+        except RecursionError:
+            # The writer had stack enough for this nesting, so a new thread has too.
+            with ThreadPoolExecutor(1) as thread:
+                self.values = thread.submit(json.loads, documents).result()
         self.nbytes = 8 * column.nbytes
 
 
