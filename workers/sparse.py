@@ -141,7 +141,8 @@ def _add_term_to_seen(tally: Tally, term: Record) -> None:
 def _score_leaders(query: Record, index: int, box: int, tally: Tally, seen: int, up: float) -> None:
     """Score the k most promising rows exactly, to raise the threshold before a long term is added."""
     segment, ruled = segment_of(query, index), ruled_of(query, index)
-    leaders, size, cut = view(query.pending, query.k + 1, HIT), 0, query.threshold
+    leaders = view(query.pending, query.k + 1, HIT)
+    size, cut = 0, query.threshold
     floor = _floor(query, ruled, box, cut)
     for at in range(seen):
         row = np.int64(tally.rows[at])
@@ -150,9 +151,12 @@ def _score_leaders(query: Record, index: int, box: int, tally: Tally, seen: int,
             continue
         if is_hopeless(query, ruled, box, high, cut):
             floor = high
-        elif is_eligible(segment, ruled, row) and (merit := merit_range(query, ruled, row, high, high)[0]) > cut:
-            size = keep_best(query, leaders, size, merit, 0.0, index, row)
-            cut = leaders[0].score if size == query.k else cut
+        elif is_eligible(segment, ruled, row):
+            merit = merit_range(query, ruled, row, high, high)[0]
+            if merit > cut:
+                size = keep_best(query, leaders, size, merit, 0.0, index, row)
+                if size == query.k:
+                    cut = leaders[0].score
     for at in range(size):
         prefetch_row(query, index, leaders[at].row)
     for at in range(size):
