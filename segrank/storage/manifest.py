@@ -58,6 +58,10 @@ class Manifest:
         return {entry.name: entry for entry in self.segments}
 
     @cached_property
+    def positions(self) -> dict[str, int]:
+        return {entry.name: position for position, entry in enumerate(self.segments)}
+
+    @cached_property
     def live(self) -> int:
         return sum(entry.live for entry in self.segments)
 
