@@ -99,6 +99,22 @@ def filter_params(values: Iterable[str] | None) -> dict[str, Any] | None:
     return {name: literal(value) for name, value in pairs(values, "--param").items()} or None
 
 
+@dataclass
+class Selection:
+    """Which rows to read."""
+
+    expression: Annotated[str | None, Argument(metavar="[FILTER]", help="As in 'stock > 0'.")] = None
+    filter: FilterText = None
+    param: Params = None
+    partition: Partitions = None
+
+    def options(self) -> dict[str, Any]:
+        if self.expression is not None and self.filter is not None:
+            raise InvalidRequest("give FILTER or --filter, not both")
+        text = self.filter if self.expression is None else self.expression
+        return {"filter": text, "filter_params": filter_params(self.param), "partitions": self.partition}
+
+
 def _boost(text: str) -> dict[str, Any]:
     weight, *condition = re.split(r"(?i)\s+(?:if|where|when)\s+|\s*:\s*", text.strip(), maxsplit=1)
     try:
@@ -132,7 +148,7 @@ class RuleFlags:
     ] = None
     fusion: Annotated[str | None, Option(metavar="NAME", help="Fuse several streams by rrf or weighted.")] = None
     weights: Annotated[str | None, Option(metavar="A,B", help="One weight for each stream.")] = None
-    limit: Annotated[int | None, Option("--limit", "-n", help="Hits to return.  [default: 10]")] = None
+    limit: Annotated[int | None, Option("--limit", "-n", help="Hits to return.")] = None
     offset: Annotated[int | None, Option(help="Hits to skip.")] = None
 
     def over(self, request: dict[str, Any]) -> dict[str, Any]:

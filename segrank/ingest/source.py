@@ -40,10 +40,11 @@ def _inputs(data: Any, options: ReadOptions) -> list[Input]:
 class Source:
     """Paths, folders or patterns; an Arrow table or reader; a pandas or polars frame; or dicts, listed or streamed.
 
-    `read_options` are those of `ReadOptions`.
+    `types` overrides the inferred type of the columns that it names. `read_options` are those of `ReadOptions`.
     """
 
-    def __init__(self, data: Any, **read_options: Any) -> None:
+    def __init__(self, data: Any, types: dict[str, Any] | None = None, **read_options: Any) -> None:
+        self._types = types or {}
         self._options = ReadOptions(**read_options)
         self._inputs = _inputs(data, self._options)
         self._kept: dict[Input, list[Batch]] = {}
@@ -61,7 +62,8 @@ class Source:
 
         Formats that do not declare their types are read to the end, so a type may show in the last row.
         """
-        options = SchemaOptions(id=id, **{name: value for name, value in choices.items() if value is not None})
+        given = {name: value for name, value in choices.items() if value is not None}
+        options = SchemaOptions(id=id, **{"types": self._types} | given)
         return infer_schema(self._survey(options), options)
 
     def tables(
@@ -98,11 +100,11 @@ class Source:
 
         `types` may name columns that the data does not have.
         """
-        tallies = self._survey(SchemaOptions(types=types or {}))
+        tallies = self._survey(SchemaOptions(types=(types or {}) | self._types))
         present = {name: given for name, given in (types or {}).items() if find_column(tallies, name)}
         fields = [
             field.replace(nullable=True, metric="IP" if field.is_vector else None)
-            for field in infer_fields(tallies, SchemaOptions(types=present))
+            for field in infer_fields(tallies, SchemaOptions(types=present | self._types))
         ]
         tables = [pa.schema([(field.name, field.arrow_type) for field in fields]).empty_table()]
         for batch, spelling in self._located_batches():

@@ -1,0 +1,91 @@
+"""segrank search"""
+
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from segrank.cli.options import (
+    Address,
+    Fields,
+    Folder,
+    Partitions,
+    RequestFiles,
+    RuleFlags,
+    Workers,
+    listed,
+    open_collection,
+)
+from segrank.cli.output import counted
+from segrank.cli.requests import read_requests, text_streams
+from segrank.cli.results import Format, print_hits
+from segrank.ranking.errors import InvalidRequest, unknown
+from segrank.ranking.request import Search
+from segrank.ranking.schema import Schema
+
+_FIELDS_SHOWN = 6
+
+
+def command(
+    collection: Folder,
+    rules: RuleFlags,
+    form: Format,
+    text: Annotated[list[str] | None, Argument(metavar="[TEXT]", help="Words to search for.")] = None,
+    request: RequestFiles = None,
+    within: Annotated[
+        list[str] | None, Option("--in", metavar="A,B", help="Search TEXT in these fields only, in this order.")
+    ] = None,
+    fields: Fields = None,
+    partition: Partitions = None,
+    group_by: Annotated[str | None, Option(metavar="FIELD", help="Rank groups of rows that share a value.")] = None,
+    group_size: Annotated[int | None, Option(metavar="N", help="Hits in each group.")] = None,
+    recall: Annotated[float | None, Option(help="Trade exactness for speed, as in 0.95.")] = None,
+    explain: Annotated[bool, Option("--explain", help="Show how each score came about.")] = False,
+    workers: Workers = 0,
+    address: Address = None,
+) -> None:
+    """Rank a collection. TEXT searches every field that text can search, and several fields are fused.
+
+    A request file without "streams" holds ranking options, which apply to TEXT or to the other files' requests.
+    Flags take the place of the same options in files.
+    """
+    given = [found for path in request or () for found in read_requests(path)]
+    requests = [found for found in given if "streams" in found]
+    if text and requests:
+        raise InvalidRequest("give TEXT or a request with streams, not both")
+    if not (text or requests):
+        for name in (name for found in given for name in found if name not in Search.model_fields):
+            raise InvalidRequest(unknown("search option", name, Search.model_fields))
+        raise InvalidRequest('give TEXT to search for, or --request with a file that has "streams"')
+    if within and not text:
+        raise InvalidRequest("--in needs TEXT")
+    shared = {name: value for found in given if "streams" not in found for name, value in found.items()}
+    flags: dict[str, Any] = {
+        "group_by": group_by,
+        "group_size": group_size,
+        "recall": recall,
+        "explain": explain or None,
+    }
+    flags = {name: value for name, value in (flags | {"partitions": partition}).items() if value is not None}
+    with open_collection(collection, workers, address) as opened:
+        schema = opened.schema
+        if text:
+            requests = [{"streams": text_streams(schema, " ".join(text), listed(within, schema.names))}]
+        if fields:
+            flags["output_fields"] = listed(fields, schema.names)
+        defaults = {"output_fields": _fields_to_show(schema) if form.for_people else ["*"]}
+        requests = [rules.over(defaults | found | shared | flags) for found in requests]
+        results = opened.search_many(requests)
+    errors = [hits.error for hits in results if hits.error]
+    if errors and len(results) == 1:
+        raise errors[0]
+    offsets = [0 if hits.error else int(found.get("offset", 0)) for hits, found in zip(results, requests, strict=True)]
+    print_hits(results, form, schema.key, offsets)
+    if errors:
+        raise InvalidRequest(f"{len(errors):,} of {counted(len(results), 'request')} failed")
+
+
+def _fields_to_show(schema: Schema) -> list[str]:
+    """The first few that fit a line, and the first that is searched by text."""
+    names = [field.name for field in schema.fields if not field.is_vector and field.name != schema.key]
+    searched = [field.embedding.source if field.embedding else field.name for field in schema.searchable]
+    return list(dict.fromkeys([*names[:_FIELDS_SHOWN], *[name for name in searched if name in names][:1]]))
