@@ -115,8 +115,8 @@ class Fusion(Ruled):
 
     @model_validator(mode="before")
     @classmethod
-    def _name_itself(cls, options: dict[str, Any]) -> dict[str, Any]:
-        return {"reranker": cls._title()} | options
+    def _name_itself(cls, options: object) -> object:
+        return {"reranker": cls._title()} | options if isinstance(options, dict) else options
 
 
 class RRF(Fusion):
