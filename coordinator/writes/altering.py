@@ -3,10 +3,14 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+
 from segrank.coordinator.writes.draft import Draft
 from segrank.ranking.analyzers import analyzer
-from segrank.ranking.errors import InvalidRequest, shown, unknown
+from segrank.ranking.errors import InvalidData, InvalidRequest, shown, unknown
 from segrank.ranking.schema import Field, Schema
+from segrank.storage.segment import dense_matrix
 
 INDEX_SETTINGS = ("metric", "analyzer", "k1", "b")
 
@@ -49,6 +53,14 @@ def _altered(
     return altered
 
 
+def _check_cosines(schema: Schema, table: pa.Table, fields: Sequence[Field]) -> None:
+    for name in (field.name for field in fields if field.metric == "COSINE" and field.name in table.column_names):
+        given = table.select([schema.key, name]).drop_null()
+        if len(given) and len(zero := np.flatnonzero(~dense_matrix(given[name].combine_chunks()).any(axis=1))):
+            key = shown(given[schema.key][zero[0]].as_py())
+            raise InvalidData(f"{name!r} is zero where {schema.key} = {key}, and a zero vector has no cosine")
+
+
 def alter(
     draft: Draft, properties: Mapping[str, Any], added: Sequence[Field], changes: Mapping[str, Mapping[str, Any]]
 ) -> None:
@@ -60,5 +72,6 @@ def alter(
     for name in list(draft.entries):
         if filled or any(draft.segment(name).stores(field.name) for field in changed):
             table = draft.live_rows(name)
+            _check_cosines(draft.schema, table, changed)
             del draft.entries[name]
             draft.write(table)

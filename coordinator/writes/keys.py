@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from segrank.ranking.errors import InvalidData, shown
+from segrank.ranking.errors import AlreadyExists, InvalidData, InvalidRequest, shown
 from segrank.ranking.schema import Key, Schema
 
 _END_OF_IDS = 2**63 - 1
@@ -25,6 +25,9 @@ def id_after(keys: pa.Array | pa.ChunkedArray) -> int:
     return 0 if largest is None else min(int(largest) + 1, _END_OF_IDS)
 
 
-def taken_key(schema: Schema, key: Key, *, repeated: bool) -> str:
-    problem = "is given twice" if repeated else "already exists"
-    return f"{schema.key} {shown(key)} {problem}; keys are unique, and an upsert overwrites"
+def taken_key(schema: Schema, key: Key, *, repeated: bool, where: str = "") -> InvalidRequest:
+    """Word the refusal of a key that the collection has, or that the same call has given before."""
+    start = f"{where}{': ' if where else ''}the primary key {schema.key} = {shown(key)}"
+    if repeated:
+        return InvalidData(f"{start} is given twice")
+    return AlreadyExists(f"{start} already exists; an upsert would replace that row")

@@ -7,11 +7,8 @@ segments of similar size keeps both logarithmic in the number of rows.
 from collections.abc import Container, Iterable
 
 from segrank.coordinator.writes.draft import Draft
+from segrank.ranking import limits
 from segrank.storage.manifest import Manifest, SegmentEntry
-
-FULL_ROWS = 250_000
-FULL_BYTES = 512 * 2**20
-"""The size that merging stops at, unless the collection has a `segment_rows` of its own."""
 
 _FOLD_BYTES = 2**20
 """The most that one commit rewrites, so that its latency stays flat."""
@@ -31,7 +28,9 @@ def _live_bytes(entry: SegmentEntry) -> float:
 
 def _fullness(entry: SegmentEntry, segment_rows: int | None) -> float:
     """Return the share of a full segment that this one was written with."""
-    return entry.rows / segment_rows if segment_rows else max(entry.rows / FULL_ROWS, entry.size_bytes / FULL_BYTES)
+    if segment_rows:
+        return entry.rows / segment_rows
+    return max(entry.rows / limits.SEGMENT_ROWS, entry.size_bytes / limits.SEGMENT_BYTES)
 
 
 def _live_fullness(entry: SegmentEntry, segment_rows: int | None) -> float:
@@ -50,7 +49,7 @@ def segments_to_fold(draft: Draft, new_rows: int, compacting: Container[str]) ->
         if (
             size > _FOLD_BYTES
             or (size > _TINY_BYTES and entry.live > rows * _FOLD_RATIO)
-            or (draft.segment_rows and max(rows + entry.live, 2 * entry.rows) > draft.segment_rows)
+            or (draft.segment_rows and rows + entry.rows > draft.segment_rows)
             or entry.name in compacting
         ):
             break
@@ -79,7 +78,7 @@ def _wasteful(entry: SegmentEntry) -> bool:
 
 def background_merge(manifest: Manifest) -> Group:
     """Return the next segments to merge, or none if the layout is good enough."""
-    unsettled = _smallest_first(e for e in manifest.segments if _fullness(e, manifest.segment_rows) <= 0.5)
+    unsettled = _smallest_first(e for e in manifest.segments if _fullness(e, manifest.segment_rows) < 0.5)
     # Commits fold the smallest ones themselves, unless loads and deletes have left many.
     larger = [entry for entry in unsettled if _live_bytes(entry) > _FOLD_BYTES / 2]
     candidates = unsettled if len(unsettled) - len(larger) > 2 * _MERGE_AT_LEAST else larger

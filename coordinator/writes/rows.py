@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from segrank.coordinator.writes.draft import Draft, concat_rows
 from segrank.coordinator.writes.keys import generated_keys, id_after, taken_key
-from segrank.ranking.errors import AlreadyExists, InvalidData, InvalidRequest, shown
+from segrank.ranking.errors import InvalidData, InvalidRequest, shown
 from segrank.ranking.filters import compile_filter
 from segrank.ranking.rows import Rows, TableRows
 from segrank.ranking.schema import DYNAMIC, PARTITION, Key, Schema
@@ -108,7 +108,7 @@ class RowChanges:
             seen: set[Key] = set()
             for key in keys:
                 if key in seen or self._places[key]:
-                    raise AlreadyExists(taken_key(self._schema, key, repeated=key in seen))
+                    raise taken_key(self._schema, key, repeated=key in seen)
                 seen.add(key)
         self._put(table, keys)
         if self._schema.auto_id:
@@ -147,9 +147,9 @@ class RowChanges:
         self.look_up(key for some in keys for key in some)
         for key in (key for some in keys for key in some):
             if key in seen:
-                raise InvalidData(f"{self._schema.key} {shown(key)} is given twice in one update")
+                raise taken_key(self._schema, key, repeated=True)
             if not self._places[key]:
-                raise InvalidData(f"no row has {self._schema.key} {shown(key)} to update; upsert adds whole rows")
+                raise InvalidData(f"no row has {self._schema.key} = {shown(key)} to update; upsert adds whole rows")
             seen.add(key)
         updated = [self._updated(table, some) for table, some in zip(tables, keys, strict=True)]
         for table, some in zip(updated, keys, strict=True):

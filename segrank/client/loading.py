@@ -1,7 +1,7 @@
 """Bulk loads: this process writes the segments, and the writer commits them all at once."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from segrank.coordinator.catalog import collection_uri
 from segrank.coordinator.writes.altering import check_analyzers
 from segrank.coordinator.writes.keys import generated_keys, taken_key
-from segrank.ranking.errors import AlreadyExists, InvalidRequest, SegrankError, Unavailable, shown
+from segrank.ranking.errors import AlreadyExists, InvalidRequest, Unavailable, shown
 from segrank.ranking.schema import PARTITION, Key, Schema
 from segrank.storage.builder import write_segment
 from segrank.storage.cleanup import discard, prune_if_empty
@@ -27,7 +27,10 @@ if TYPE_CHECKING:
     from segrank.ingest import Source
 
 MODES = ("append", "upsert", "replace")
-Progress = Callable[[int], None]
+Progress = Callable[[int], object]
+"""Is told each further number of rows read."""
+
+_INTERRUPTED_COMMIT_S = 5.0
 
 
 @dataclass(frozen=True)
@@ -50,8 +53,10 @@ def in_partition(table: pa.Table, partition: str | None) -> pa.Table:
 
 
 def _last_of_each_key(table: pa.Table, key: str) -> pa.Table:
-    backwards = table[::-1]
-    return backwards.take(pc.index_in(backwards[key].unique(), backwards[key].combine_chunks()))
+    backwards = table[key].combine_chunks()[::-1]
+    if len(distinct := backwards.unique()) == len(table):
+        return table
+    return table.take(pc.subtract(len(table) - 1, pc.index_in(distinct, backwards)))
 
 
 class Load:
@@ -103,14 +108,9 @@ class Load:
     def segment_name(self) -> str:
         return self._pin.segment_name()
 
-    def _taken(self, key: Key, repeated: bool, source: "Source | None") -> AlreadyExists:
-        message = taken_key(self._schema, key, repeated=repeated)
-        if source is None:
-            return AlreadyExists(message)
+    def _where(self, key: Key, source: "Source") -> str:
         keys = pa.chunked_array([chunk for keys in self._keys for chunk in keys.chunks])
-        rows = pc.indices_nonzero(pc.equal(keys, key))[:2].to_pylist()
-        first = f" (first in {source.locate(rows[0])})" if repeated else ""
-        return AlreadyExists(f"{source.locate(rows[repeated])}: {message}{first}")
+        return " and ".join(map(source.locate, pc.indices_nonzero(pc.equal(keys, key))[:2].to_pylist()))
 
     def _with_keys(self, table: pa.Table, source: "Source") -> pa.Table:
         key, mode = self._schema.key, self._mode
@@ -119,13 +119,8 @@ class Load:
             if mode not in ("create", "replace"):
                 first = self._session.call("reserve_ids", collection=self._name, count=len(table))
             table = table.add_column(0, key, generated_keys(self._schema, first, len(table)))
-        self._keys.append(keys := table[key])
-        if pc.all(pc.less(keys[:-1], keys[1:]), min_count=0).as_py() or len(keys.unique()) == len(keys):
-            return table
-        if mode == "upsert":
-            return _last_of_each_key(table, key)
-        counts = pc.value_counts(keys)
-        raise self._taken(counts.field("values").filter(pc.greater(counts.field("counts"), 1))[0].as_py(), True, source)
+        self._keys.append(table[key])
+        return _last_of_each_key(table, key) if mode == "upsert" else table
 
     def _write(self, tables: Iterable[pa.Table]) -> list[SegmentEntry]:
         """Index each table on a second thread while the next one is read."""
@@ -139,7 +134,7 @@ class Load:
 
     def add(self, source: "Source", partition: str | None = None, progress: Progress | None = None) -> LoadResult:
         """Write all of a source's rows, and commit."""
-        tables = source.tables(self._schema, self._segment_rows, progress)
+        tables = source.tables(self._schema, self._segment_rows, progress, unique=self._mode != "upsert")
         entries = self._write(self._with_keys(in_partition(table, partition), source) for table in tables if len(table))
         return self.commit(entries, source)
 
@@ -148,12 +143,11 @@ class Load:
         self._may_be_committed = True
         submitted = self._session.submit("load", **arguments)
         try:
-            reply: dict[str, Any] = submitted.result()
-        except SegrankError as error:
-            self._may_be_committed = isinstance(error, Unavailable) or "retry" in arguments
-            raise
-        self._may_be_committed = "key" not in reply
-        return reply
+            return dict(submitted.result())
+        finally:
+            if wait([submitted], _INTERRUPTED_COMMIT_S).done and "retry" not in arguments:
+                error = submitted.exception()
+                self._may_be_committed = isinstance(error, Unavailable) if error else "key" not in submitted.result()
 
     def commit(self, entries: Sequence[SegmentEntry], source: "Source | None" = None) -> LoadResult:
         """Make the segments visible, all at once. Keys must be unique within each; the writer checks the rest."""
@@ -171,7 +165,8 @@ class Load:
         except Unavailable:
             reply = self._submit(arguments | {"retry": True})
         if "key" in reply:
-            raise self._taken(reply["key"], reply["repeated"], source)
+            where = self._where(reply["key"], source) if source else ""
+            raise taken_key(self._schema, reply["key"], repeated=reply["repeated"], where=where)
         return LoadResult(reply["count"], len(entries), reply["version"])
 
 
@@ -199,7 +194,7 @@ class DatabaseWrites:
         data: Any = None,
         *,
         schema: Schema | Mapping[str, Any] | None = None,
-        id: str | None = None,
+        id: str | bool | None = None,
         metrics: Mapping[str, str] | None = None,
         text: Any = None,
         embed: Any = None,
@@ -218,8 +213,16 @@ class DatabaseWrites:
         Without `schema` it is inferred, guided by `id` to `defaults`. `replace` swaps out an existing collection of
         that name, schema and all, in one commit.
         """
-        hints = {"id": id, "metrics": metrics, "text": text, "embed": embed, "types": types, "dynamic": dynamic}
-        hints = {key: value for key, value in (hints | {"nullable": nullable, "defaults": defaults}).items() if value}
+        hints: dict[str, Any] = {
+            "id": id,
+            "metrics": metrics,
+            "text": text,
+            "embed": embed,
+            "types": types,
+            "dynamic": dynamic,
+        }
+        hints |= {"nullable": nullable, "defaults": defaults}
+        hints = {name: hint for name, hint in hints.items() if hint or (name == "id" and hint is not None)}
         if schema is not None and hints:
             raise InvalidRequest(f"schema already says what {', '.join(hints)} would; give one or the other")
         if data is None and (schema is None or read_options or partition):
