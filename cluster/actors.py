@@ -25,7 +25,8 @@ _TOKEN_MEMORY_BYTES = 2**20
 
 def create(shell: type, spec: Spec, role: str, node: str, cpus: float, **options: Any) -> Handle:
     """Ray restarts the actor whenever its process dies, on another node if this one is lost."""
-    actor_class: Any = ray.remote(max_restarts=-1, enable_task_events=False, **options)(shell)
+    options |= {"max_restarts": -1, "enable_task_events": False}
+    actor_class: Any = ray.remote(**options)(shell)
     return actor_class.options(
         name=f"{spec.id}-{role}",
         namespace=NAMESPACE,
@@ -121,9 +122,9 @@ class ActorLink(RemoteLink):
 
     async def pulse(self) -> dict[str, Any]:
         """Answered even in the middle of a long call, so silence means that the process is frozen or cut off."""
-        self.last_pulse = await invoke(self.actor.pulse)
-        self.node = self.last_pulse["node"]
-        return self.last_pulse
+        pulse: dict[str, Any] = await invoke(self.actor.pulse)
+        self.last_pulse, self.node = pulse, pulse["node"]
+        return pulse
 
     async def _dial(self) -> Channel:
         return await open_channel(self.actor, await self.pulse())

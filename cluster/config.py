@@ -40,14 +40,20 @@ class Cluster(Model):
     metrics_host: str = "127.0.0.1"
     metrics_port: Annotated[Integer, Field(ge=1, le=65535)] | None = None
 
+    @property
+    def root(self) -> str:
+        """`data` as every node must spell it."""
+        if self.data.startswith("s3://"):
+            return self.data.rstrip("/")
+        if "://" in self.data:
+            raise InvalidRequest(f"data must be a folder or an s3:// prefix, not {self.data!r}")
+        return str(Path(self.data).expanduser().resolve())
+
     def checked(self) -> Self:
         """Refuse values that contradict each other, and make `data` absolute."""
         if self.replicas > self.workers:
-            raise InvalidRequest(f"replicas = {self.replicas} needs as many workers, and there are {self.workers}")
-        if "://" in self.data and not self.data.startswith("s3://"):
-            raise InvalidRequest(f"data must be a directory or an s3:// address, not {self.data!r}")
-        remote = self.data.startswith("s3://")
-        return self.replace(data=self.data.rstrip("/") if remote else str(Path(self.data).expanduser().resolve()))
+            raise InvalidRequest(f"replicas = {self.replicas} needs as many workers, and workers = {self.workers}")
+        return self.replace(data=self.root)
 
 
 def read_config(path: Path) -> Cluster:

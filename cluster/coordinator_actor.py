@@ -102,8 +102,9 @@ class CoordinatorActor(Shell):
         while supervisor.router.pool.down:
             await supervisor.router.pool.changed()
 
-    async def _reconfigure(self, config: dict[str, Any], evidence: list[Any] | None) -> int:
-        wanted, running = Cluster.parse(config), self._spec.config
+    async def _reconfigure(self, changes: dict[str, Any], evidence: list[Any] | None) -> int:
+        running = self._spec.config
+        wanted = running.replace(**changes).checked()
         for key in Cluster.model_fields.keys() - _ADJUSTABLE:
             if getattr(wanted, key) != getattr(running, key):
                 raise InvalidRequest(

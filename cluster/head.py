@@ -15,7 +15,7 @@ import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import psutil
 
@@ -89,7 +89,7 @@ def start_head(spec: Spec) -> tuple[Head, subprocess.Popen[bytes]]:
         raise
 
 
-def _await_ready(process: subprocess.Popen[bytes], spec: Spec, folder: Path) -> dict[str, str]:
+def _await_ready(process: subprocess.Popen[bytes], spec: Spec, folder: Path) -> dict[str, Any]:
     assert process.stdin and process.stdout
     # The spec may hold credentials, which a command line would show to every user.
     with suppress(BrokenPipeError), process.stdin:

@@ -1,6 +1,7 @@
 """Makes this process a Ray driver: of a private cluster that it starts, or of one that is running."""
 
 import ipaddress
+import logging
 import os
 import socket
 import threading
@@ -38,7 +39,7 @@ def without_side_processes() -> Iterator[None]:
 def start_private(folder: Path, actors: int) -> str:
     """Start a one-node cluster that ends with this process, and return its address. Needs `settings.LOOPBACK`."""
     with without_side_processes():
-        context = ray.init(
+        ray.init(
             address="local",
             _node_ip_address="127.0.0.1",
             include_dashboard=False,
@@ -51,7 +52,7 @@ def start_private(folder: Path, actors: int) -> str:
             _system_config=dict(SYSTEM_CONFIG),
             log_to_driver=False,
         )
-    return str(context.address_info["gcs_address"])
+    return str(ray.get_runtime_context().gcs_address)
 
 
 class Membership:
@@ -135,7 +136,7 @@ def _join(address: str) -> None:
         replaced(ray._private.worker, "listen_error_messages", do_nothing),
     ):
         try:
-            ray.init(address=address, log_to_driver=False, logging_level="ERROR")
+            ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
         except AuthenticationError:
             raise InvalidRequest(
                 f"the Ray cluster at {address} needs its token: set RAY_AUTH_TOKEN or RAY_AUTH_TOKEN_PATH to it"

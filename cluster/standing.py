@@ -1,6 +1,6 @@
 """Deployments that outlive the command that started them: `up`, `status` and `down`."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from typing import Any, NamedTuple
 
@@ -9,10 +9,13 @@ from segrank.cluster.config import VERSION, Cluster, Spec, check_version
 from segrank.cluster.deployment import attach, local_record, shut_down
 from segrank.cluster.exporter import check_exposure
 from segrank.cluster.head import start_head
-from segrank.cluster.visibility import Evidence, evidence_in
+from segrank.cluster.visibility import evidence_in
 from segrank.ranking.errors import InvalidRequest
 
 _STATUS_TIMEOUT_S = 30.0
+_STARTING = "starting; the first time on a machine, compiling the kernels takes a minute or more"
+
+Tell = Callable[[str], None]
 
 
 class Outcome(NamedTuple):
@@ -22,19 +25,15 @@ class Outcome(NamedTuple):
     moved: int | None
 
 
-def up(config: Cluster) -> Outcome:
+def up(config: Cluster, tell: Tell = lambda message: None) -> Outcome:
     """Start a deployment, or bring a running one to the configured workers and replicas."""
-    config = config.checked()
-    if config.metrics_port:
-        check_exposure(config.metrics_host)
-    with evidence_in(config.data) as evidence:
-        if config.address is None or local_record(config.address, config.name):
-            with records.locked(config.name):
-                moved = _up_here(config, evidence)
-            return Outcome(status("auto", config.name), moved)
-        with _joined(config.address):
-            moved = _up_on_ray(config, evidence)
-            return Outcome(status(config.address, config.name), moved)
+    if config.address is None or local_record(config.address, config.name):
+        with records.locked(config.name):
+            moved = _up_here(config, tell)
+        return Outcome(status("auto", config.name), moved)
+    with _joined(config.address):
+        moved = _up_on_ray(config.address, config, tell)
+        return Outcome(status(config.address, config.name), moved)
 
 
 def status(address: str, name: str) -> dict[str, Any]:
@@ -70,21 +69,17 @@ def _joined(address: str) -> Iterator[None]:
         membership.leave()
 
 
-def _reconfigure(address: str, config: Cluster, evidence: Evidence) -> int:
-    with closing(attach(address, config.name)) as deployment:
-        arguments = {"config": config.model_dump(), "evidence": evidence}
-        moved: int = deployment.ask("reconfigure", arguments, 2 * config.startup_timeout_s)
-        deployment.ask("check", {"evidence": evidence}, config.startup_timeout_s)
-    return moved
-
-
-def _up_here(config: Cluster, evidence: Evidence) -> int | None:
+def _up_here(config: Cluster, tell: Tell) -> int | None:
     if record := records.read(config.name):
         if record.head.is_running():
-            return _reconfigure("auto", config, evidence)
+            return _reconfigure("auto", config)
         record.head.stop()
+    config = _ready_to_start(config)
     if not config.local_sockets:
         raise InvalidRequest("local_sockets = false needs a Ray cluster of your own: set address")
+    # The actors are on this machine, so it is enough that the store can be reached from here.
+    with evidence_in(config.data):
+        tell(_STARTING)
     head, _ = start_head(Spec.new(config, standing=True, host="private"))
     try:
         records.write(config.name, records.Record(head, VERSION, config.data))
@@ -95,14 +90,32 @@ def _up_here(config: Cluster, evidence: Evidence) -> int | None:
     return None
 
 
-def _up_on_ray(config: Cluster, evidence: Evidence) -> int | None:
+def _up_on_ray(address: str, config: Cluster, tell: Tell) -> int | None:
     from segrank.cluster import launch, registry
 
-    assert config.address
-    record = registry.read(config.name)
-    if record is None:
+    if record := registry.read(config.name):
+        check_version(f"deployment {config.name!r}", record["version"])
+        launch.start_coordinator(Spec.parse(record))
+        return _reconfigure(address, config)
+    config = _ready_to_start(config)
+    with evidence_in(config.data) as evidence:
+        tell(_STARTING)
         launch.launch(Spec.new(config, standing=True, host="shared"), evidence)
-        return None
-    check_version(f"deployment {config.name!r}", record["version"])
-    launch.start_coordinator(Spec.parse(record))
-    return _reconfigure(config.address, config, evidence)
+    return None
+
+
+def _ready_to_start(config: Cluster) -> Cluster:
+    if config.metrics_port:
+        check_exposure(config.metrics_host)
+    return config.checked()
+
+
+def _reconfigure(address: str, config: Cluster) -> int:
+    """Only the keys that were given count, so that `up --workers 4` leaves the rest as it is."""
+    changes = config.plain() | ({"data": config.root} if "data" in config.model_fields_set else {})
+    with closing(attach(address, config.name)) as deployment, evidence_in(deployment.root) as evidence:
+        moved: int = deployment.ask(
+            "reconfigure", {"changes": changes, "evidence": evidence}, 2 * config.startup_timeout_s
+        )
+        deployment.ask("check", {"evidence": evidence}, config.startup_timeout_s)
+    return moved
