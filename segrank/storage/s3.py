@@ -69,7 +69,7 @@ class S3Store:
     def __init__(self, uri: str) -> None:
         self.uri = uri.rstrip("/")
         bucket, _, prefix = self.uri.removeprefix("s3://").partition("/")
-        if not bucket or (prefix and {"", ".", ".."} & set(prefix.split("/"))):
+        if not self.uri.startswith("s3://") or not bucket or (prefix and {"", ".", ".."} & set(prefix.split("/"))):
             raise InvalidRequest(f"{shown(uri)} is not of the form s3://bucket/prefix")
         self._prefix = f"{prefix}/" if prefix else ""
         environment = sorted(item for item in os.environ.items() if item[0].startswith(("AWS_", "SEGRANK_")))

@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 
 import pyarrow as pa
 
-from segrank.ranking.errors import StorageError
+from segrank.ranking.errors import InvalidRequest, StorageError, shown
 
 
 class Listed(NamedTuple):
@@ -45,10 +45,12 @@ class Store(Protocol):
 
 
 def open_store(uri: str) -> Store:
-    if uri.startswith("s3://"):
+    if uri.startswith("s3:"):
         from segrank.storage.s3 import S3Store
 
         return S3Store(uri)
+    if "://" in uri:
+        raise InvalidRequest(f"{shown(uri)} is neither a folder nor an s3:// prefix")
     return LocalStore(uri)
 
 

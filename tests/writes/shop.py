@@ -2,6 +2,9 @@
 
 from pathlib import Path
 
+import numpy as np
+import pyarrow as pa
+
 from segrank.ranking.schema import Field, Schema
 
 SCHEMA = Schema(
@@ -13,6 +16,14 @@ SCHEMA = Schema(
         Field("stock", "int"),
     ),
 )
+DIM = 2048
+WIDE = Schema(key="id", fields=(Field("id", "int"), Field("vector", "dense", dim=DIM), Field("stock", "int")))
+
+
+def wide_rows(keys, stock=0):
+    """About 10 kB a row, so that a hundred rows are a segment worth compacting."""
+    vectors = pa.FixedSizeListArray.from_arrays(np.ones(len(keys) * DIM, np.float32), DIM)
+    return pa.table({"id": list(keys), "vector": vectors, "stock": [stock] * len(keys)})
 
 
 def item(key, stock=0, text="plain"):

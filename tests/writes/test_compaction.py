@@ -2,25 +2,13 @@ import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
-import pyarrow as pa
 import pytest
 
 import segrank
 from segrank import Stream
 from segrank.coordinator.writes import compaction
 from segrank.ranking import limits
-from segrank.ranking.schema import Field, Schema
-from tests.writes.shop import files, folder, item, layout, make_shop, stock
-
-DIM = 2048
-WIDE = Schema(key="id", fields=(Field("id", "int"), Field("vector", "dense", dim=DIM), Field("stock", "int")))
-
-
-def wide_rows(keys, stock=0):
-    """About 10 kB a row, so that a hundred rows are a segment worth compacting."""
-    vectors = pa.FixedSizeListArray.from_arrays(np.ones(len(keys) * DIM, np.float32), DIM)
-    return pa.table({"id": list(keys), "vector": vectors, "stock": [stock] * len(keys)})
+from tests.writes.shop import WIDE, files, folder, item, layout, make_shop, stock, wide_rows
 
 
 @pytest.fixture

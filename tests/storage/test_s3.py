@@ -1,0 +1,233 @@
+"""Object storage, against a real SeaweedFS server on loopback."""
+
+import http.client
+import json
+import os
+import secrets
+import shutil
+import socket
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import psutil
+import pytest
+
+import segrank
+from segrank import Stream
+from segrank.ranking.errors import AlreadyExists, CorruptData, InvalidRequest, StorageError, Unavailable
+from segrank.storage.cleanup import clean_up
+from segrank.storage.layout import stored_versions
+from segrank.storage.log import Log
+from segrank.storage.store import open_store
+from tests.writes.shop import DIM, WIDE, files, item, make_shop, stock, wide_rows
+
+KEYS = {"AWS_ACCESS_KEY_ID": secrets.token_hex(8), "AWS_SECRET_ACCESS_KEY": secrets.token_hex(16)}
+PORTS = [f"{server}.port{kind}" for server in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")]
+
+
+def free_ports(count):
+    with ExitStack() as stack:
+        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+
+
+def make_bucket(filer_port):
+    connection = http.client.HTTPConnection("127.0.0.1", filer_port, timeout=5)
+    try:
+        connection.request("POST", "/buckets/tests/")
+        return connection.getresponse().status < 300
+    except OSError:
+        return False
+    finally:
+        connection.close()
+
+
+def listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+@pytest.fixture(scope="module")
+def endpoint(tmp_path_factory):
+    if not shutil.which("weed"):
+        pytest.skip("the S3 server `weed` (conda-forge's seaweedfs) is not on PATH")
+    folder, ports = tmp_path_factory.mktemp("weed"), dict(zip(PORTS, free_ports(len(PORTS)), strict=True))
+    command = ["weed", "server", "-s3", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false"]
+    command += [f"-{name}={port}" for name, port in ports.items()]
+    command += [f"-dir={folder}", "-s3.port.iceberg=0", "-master.peers=none", "-volume.max=32"]
+    command += ["-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock"]
+    environment = {"PATH": os.environ["PATH"], "HOME": str(folder), **KEYS}
+    with (
+        (folder / "log").open("w") as log,
+        subprocess.Popen(command, cwd=folder, env=environment, stdout=log, stderr=log) as server,
+    ):
+        try:
+            deadline = time.monotonic() + 60
+            while not (listening(ports["s3.port"]) and make_bucket(ports["filer.port"])):
+                assert server.poll() is None and time.monotonic() < deadline, (folder / "log").read_text()
+                time.sleep(0.1)
+            assert {found.laddr.ip for found in psutil.Process(server.pid).net_connections()} == {"127.0.0.1"}
+            yield f"http://127.0.0.1:{ports['s3.port']}"
+        finally:
+            server.kill()
+
+
+@pytest.fixture
+def bare_environment(monkeypatch, tmp_path):
+    for name in [name for name in os.environ if name.startswith(("AWS_", "SEGRANK_S3_", "SEGRANK_CACHE_"))]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("SEGRANK_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+
+
+@pytest.fixture
+def root(endpoint, bare_environment, monkeypatch):
+    for name, value in (KEYS | {"AWS_ENDPOINT_URL": endpoint}).items():
+        monkeypatch.setenv(name, value)
+    return f"s3://tests/{secrets.token_hex(4)}"
+
+
+@pytest.fixture
+def db(root):
+    with segrank.connect(root) as database:
+        yield database
+
+
+def test_a_name_is_created_once(root):
+    store = open_store(root)
+
+    def create(content):
+        try:
+            store.create("versions/one", [content, b"!"])
+        except FileExistsError:
+            return None
+        return content + b"!"
+
+    with ThreadPoolExecutor(8) as racers:
+        winners = list(filter(None, racers.map(create, [b"%d" % number for number in range(8)])))
+    assert winners == [store.read("versions/one")]
+    assert create(winners[0][:-1]), "a repeated request finds its own object"
+
+
+def test_the_life_of_a_collection(db, root, tmp_path):
+    shop = make_shop(db, 6, name="café shop", segment_rows=4)
+    shop.upsert([item(0, 1), item(9, 1)])
+    shop.delete("id in [1, 4]")
+    expected = {0: 1, 2: 0, 3: 0, 5: 0, 9: 1}
+    assert (stock(shop), list(shop.search(Stream("vector", [0, 1]), limit=2).ids)) == (expected, [9, 5])
+    shop.compact()
+    store = open_store(f"{root}/café shop")
+    assert clean_up(store, time.time() + 3600) > 0
+    assert {file.name for file in store.files("data")} == Log(store).latest().files
+    assert len(stored_versions(store)) == 2 and shop.verify().ok
+    shop.backup(tmp_path / "backups/shop")
+    db.rename("café shop", "moved")
+    with segrank.connect(tmp_path / "backups") as backups:
+        backups["shop"].backup(f"{root}/restored")
+    assert db.names() == ["moved", "restored"]
+    assert stock(db["moved"]) == stock(db["restored"]) == expected
+    with pytest.raises(AlreadyExists):
+        db.rename("moved", "restored")
+    db.drop("moved")
+    assert db.names() == ["restored"] and not open_store(f"{root}/moved").files("data")
+
+
+def test_two_writers_lose_nothing(db, root):
+    make_shop(db)
+
+    def write(first):
+        with segrank.connect(root) as own:
+            return [own["shop"].insert(item(key)).version for key in range(first, first + 8)]
+
+    with ThreadPoolExecutor(2) as writers:
+        versions = [version for some in writers.map(write, (0, 8)) for version in some]
+    assert (sorted(versions), list(stock(db["shop"]))) == (list(range(2, 18)), list(range(16)))
+
+
+def test_the_cache_heals_itself_and_a_bad_object_is_named(db, root, tmp_path):
+    def search():
+        with segrank.connect(root) as fresh:
+            return list(fresh["wide"].search(Stream("vector", [1.0] * DIM), limit=2).ids)
+
+    wide, store = db.create("wide", wide_rows(range(300)), schema=WIDE), open_store(f"{root}/wide")
+    assert search() == [0, 1]
+    for name in files(tmp_path / "cache"):
+        (tmp_path / "cache" / name).unlink()
+        (tmp_path / "cache" / name).write_bytes(b"rot")
+    assert search() == [0, 1]
+    segment = wide.info()["segments"][0]["name"]
+    content = store.read(segment)
+    store.delete(segment)
+    assert search() == [0, 1], "served from the cache"
+    assert wide.verify().problems == [f"{store.uri}/{segment} is missing"]
+    shutil.rmtree(tmp_path / "cache")
+    store.create(segment, [content[:100_000]])
+    with pytest.raises(CorruptData, match=f"{segment} is truncated"):
+        search()
+
+
+def test_ray_workers_read_from_the_bucket(db, root):
+    make_shop(db, 6, segment_rows=2)
+    program = f"""
+import segrank
+with segrank.connect({root!r}, workers=2) as db:
+    db["shop"].upsert({item(9)!r})
+    db["shop"].delete(ids=[5])
+    print(list(db["shop"].search(segrank.Stream("vector", [0, 1]), limit=3).ids))
+"""
+    done = subprocess.run([sys.executable, "-c", program], stdout=subprocess.PIPE, check=True, timeout=300)
+    assert json.loads(done.stdout) == [9, 4, 3]
+    assert list(stock(db["shop"])) == [0, 1, 2, 3, 4, 9]
+
+
+def test_wrong_keys_and_a_stopped_server_are_told_apart(root, monkeypatch):
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
+    with segrank.connect(root) as db, pytest.raises(StorageError, match=f"{root}/shop.*403"):
+        make_shop(db)
+    with socket.socket() as unserved:
+        unserved.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{unserved.getsockname()[1]}")
+        with segrank.connect(root) as db, pytest.raises(Unavailable, match=f"{root}/shop"):
+            make_shop(db)
+
+
+@pytest.fixture
+def asked(bare_environment, monkeypatch):
+    """The paths requested of a stand-in for both the metadata service and S3, which refuses everything."""
+    paths = []
+
+    class Refusing(BaseHTTPRequestHandler):
+        def do_GET(self):
+            paths.append(self.path)
+            self.send_error(403)
+
+        do_PUT = do_HEAD = do_GET
+
+    with HTTPServer(("127.0.0.1", 0), Refusing) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        for name in ("AWS_METADATA_ENDPOINT", "AWS_ENDPOINT_URL"):
+            monkeypatch.setenv(name, f"http://127.0.0.1:{server.server_port}")
+        yield paths
+        server.shutdown()
+
+
+def test_the_metadata_service_is_asked_only_after_opting_in(asked, monkeypatch):
+    with segrank.connect("s3://tests/data") as db:
+        for call in (db.names, lambda: db["shop"], lambda: make_shop(db)):
+            with pytest.raises(InvalidRequest, match=r"AWS_ACCESS_KEY_ID.*SEGRANK_S3_INSTANCE_CREDENTIALS=1"):
+                call()
+        assert asked == []
+        monkeypatch.setenv("SEGRANK_S3_INSTANCE_CREDENTIALS", "1")
+        with pytest.raises(StorageError):
+            db.names()
+    assert asked == ["/latest/api/token"]
+
+
+@pytest.mark.parametrize("uri", ["s3://", "s3:///data", "s3://tests/a/../b", "s3://tests/a//b"])
+def test_a_malformed_address_is_refused(asked, uri):
+    with pytest.raises(InvalidRequest, match="s3://bucket/prefix"):
+        open_store(uri)
