@@ -25,8 +25,8 @@ from segrank.cluster.messages import read_answer
 from segrank.cluster.settings import LOOPBACK, ONE_THREAD
 from segrank.ranking.errors import Unavailable
 
-_LONGEST_TEMP_DIR = 20
-"""Ray adds about 80 characters to make a socket's path, and the system allows about 104."""
+_LONGEST_TEMP_DIR = 16
+"""A socket's path is up to 85 characters longer than this, and the system allows about 104."""
 _STOP_TIMEOUT_S = 10.0
 
 

@@ -48,7 +48,8 @@ def start_private(folder: Path, actors: int) -> str:
             num_gpus=0,
             resources={"TPU": 0},
             object_store_memory=_OBJECT_STORE_BYTES,
-            _temp_dir=str(folder),
+            # Ray opens this folder to every user, so it goes inside the private one.
+            _temp_dir=str(folder / "ray"),
             _system_config=dict(SYSTEM_CONFIG),
             log_to_driver=False,
         )
