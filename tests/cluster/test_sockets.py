@@ -1,0 +1,123 @@
+import asyncio
+import os
+import tempfile
+from datetime import date
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from segrank.cluster import links, sockets
+from segrank.cluster.links import CoordinatorLink, RemoteLink
+from segrank.cluster.messages import read_answer, read_call, write_call, write_failure, write_result
+from segrank.coordinator.routing import Broadcast, ShareArguments
+from segrank.ranking.errors import CorruptData, SegrankError, Unavailable
+
+
+@pytest.fixture
+def path():
+    # pytest's own folders can be too long for a socket.
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        yield Path(folder, "socket")
+
+
+def echo(message):
+    return write_result(read_call(message)[1])
+
+
+async def serve(path, answer):
+    services = []
+
+    def accept():
+        services.append(sockets.AsyncService(answer))
+        return services[-1]
+
+    return await asyncio.get_running_loop().create_unix_server(accept, sock=sockets.listen(path)), services
+
+
+def connector(path):
+    return lambda: sockets.SocketChannel.connect(str(path))
+
+
+def test_a_broadcast_is_packed_once_and_arrives_with_each_share():
+    common = Broadcast({"queries": np.arange(3.0), "day": date(2026, 1, 2)})
+    first = write_call("search", ShareArguments(common, {"segments": ["a"]}))
+    common.values["day"] = "not packed again"
+    second = write_call("search", ShareArguments(common, {"segments": ["b"]}))
+    for message, segments in ((first, ["a"]), (second, ["b"])):
+        method, arguments = read_call(message)
+        assert (method, arguments.pop("queries").tolist()) == ("search", [0, 1, 2])
+        assert arguments == {"day": date(2026, 1, 2), "segments": segments}
+
+
+def test_errors_cross_as_themselves_and_bugs_as_project_errors(caplog):
+    with pytest.raises(CorruptData, match=r"^a\.arrow is damaged$"):
+        read_answer(write_failure("worker-0", CorruptData("a.arrow is damaged")))
+    with pytest.raises(SegrankError, match="internal error in worker-0: KeyError: 'x'"):
+        read_answer(write_failure("worker-0", KeyError("x")))
+    assert [record.event for record in caplog.records] == ["internal_error"]
+    assert isinstance(read_answer(write_result(CorruptData("a value"))), CorruptData)
+
+
+def test_messages_of_any_size_keep_to_their_calls(path):
+    sockets.serve_in_threads(sockets.listen(path), echo)
+    assert path.stat().st_mode & 0o777 == 0o600
+    payloads = [os.urandom(size) for size in (0, 1, 2**18 - 30, 2**18, 5_000_000, 7, *range(300))]
+
+    async def run():
+        link = RemoteLink("worker-0", connector(path), 0)
+        answers = await asyncio.gather(*(link.call("echo", {"data": payload}) for payload in payloads))
+        link.close()
+        return [answer["data"] for answer in answers]
+
+    assert asyncio.run(run()) == payloads
+    assert read_answer(sockets.exchange_once(str(path), write_call("echo", {"a": 1}), 10)) == {"a": 1}
+
+
+def test_a_call_fails_when_its_callee_dies_and_the_next_waits_for_a_successor(path):
+    async def run():
+        async def answer(message):
+            if read_call(message)[0] == "die":
+                server.close()
+                services[0]._transport.abort()
+            return echo(message)
+
+        server, services = await serve(path, answer)
+        link = CoordinatorLink(connector(path))
+        with pytest.raises(Unavailable, match="cannot reach the coordinator: its process ended"):
+            await link.call("die", {})
+        with pytest.raises(Unavailable, match="cannot reach worker-0"):
+            await RemoteLink("worker-0", connector(path), 0).call("echo", {})
+        waiting = asyncio.create_task(link.call("echo", {"a": 1}))
+        await asyncio.sleep(0.1)
+        server, services = await serve(path, answer)
+        assert await waiting == {"a": 1}
+        link.close()
+        server.close()
+        await asyncio.sleep(0.01)
+
+    asyncio.run(run())
+
+
+def test_a_long_call_waits_only_while_the_coordinator_has_a_pulse(path, monkeypatch):
+    monkeypatch.setattr(links, "_PULSE_AFTER_S", 0.01)
+    monkeypatch.setattr(links, "RECONNECT_S", 0.3)
+
+    async def run():
+        async def answer(message):
+            await running.wait()
+            await asyncio.sleep(0.5 if read_call(message)[0] == "load" else 0)
+            return echo(message)
+
+        running = asyncio.Event()
+        running.set()
+        server, _ = await serve(path, answer)
+        link = CoordinatorLink(connector(path))
+        assert await link.call("load", {"a": 1}) == {"a": 1}
+        running.clear()
+        with pytest.raises(Unavailable, match=r"has not responded for 0\.3 s"):
+            await link.call("echo", {})
+        server.close()
+        await asyncio.sleep(0.01)
+
+    asyncio.run(run())

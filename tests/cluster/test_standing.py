@@ -1,0 +1,236 @@
+"""A standing deployment with one replica, on a head that `up` starts. The tests share it, and run in order."""
+
+import json
+import socket
+import time
+import urllib.error
+import urllib.request
+from concurrent.futures import wait
+from pathlib import Path
+
+import psutil
+import pytest
+
+import segrank
+from segrank.cluster import records, standing
+from segrank.ranking.errors import Overloaded, Unavailable, VersionMismatch
+from tests.cluster.support import (
+    ROWS,
+    SEGMENTS,
+    Traffic,
+    eventually,
+    frozen,
+    is_alive,
+    is_right,
+    kill,
+    logged,
+    make_collection,
+    request,
+    run_segrank,
+)
+
+parser = pytest.importorskip("prometheus_client.parser")
+
+TOKEN = "a-token-for-this-test"
+RESTART_AFTER_S = 8
+
+
+@pytest.fixture(scope="module")
+def config(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("standing")
+    make_collection(folder / "data")
+    with socket.create_server(("127.0.0.1", 0)) as unused:
+        port = unused.getsockname()[1]
+    path = folder / "cluster.toml"
+    path.write_text(f'data = "{folder}/data"\nmetrics_port = {port}\nrestart_after_s = {RESTART_AFTER_S}\n')
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_STATE_HOME", str(folder / "state"))
+        patch.setenv("RAY_TMPDIR", str(folder))
+        patch.setenv("SEGRANK_TOKEN", TOKEN)
+        patch.delenv("RAY_ADDRESS", raising=False)
+        try:
+            started = run_segrank("up", "--config", path)
+            assert started.stdout.startswith(f"segrank is healthy, serving {folder}/data\n"), started.stderr
+            yield path
+        finally:
+            if records.read("segrank"):
+                standing.down("auto", "segrank")
+
+
+@pytest.fixture(scope="module")
+def db(config):
+    with segrank.connect(address="auto") as database:
+        yield database
+
+
+def status():
+    return standing.status("auto", "segrank")
+
+
+def healthy():
+    return eventually(lambda: (report := status())["health"] == "healthy" and report, 120)
+
+
+def pids():
+    report = status()
+    return [actor["pid"] for actor in (report["coordinator"], report["writer"], *report["workers"])]
+
+
+def scrape(token=TOKEN):
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with opener.open(urllib.request.Request(status()["metrics"], headers={"Authorization": f"Bearer {token}"})) as page:
+        families = parser.text_string_to_metric_families(page.read().decode())
+    return {(sample.name, *sample.labels.values()): sample.value for family in families for sample in family.samples}
+
+
+def test_status_shows_segments_spread_over_workers(db):
+    shown = run_segrank("status", "--json")
+    report = json.loads(shown.stdout)
+    assert (shown.returncode, report["health"], len(report["nodes"])) == (0, "healthy", 1)
+    assert [(worker["state"], worker["segments"]) for worker in report["workers"]] == [("up", SEGMENTS // 2)] * 2
+    assert [(held["name"], held["rows"]) for held in report["collections"]] == [("books", len(ROWS))]
+
+
+def test_metrics_count_searches_and_need_the_token(db):
+    before = scrape()
+    assert all(is_right(number, db["books"].search(request(number))) for number in range(5))
+    assert db["books"].search_many([request(0, filter="stok > 1")])[0].error
+    after = scrape()
+    assert after["segrank_searches_total",] - before["segrank_searches_total",] == 6
+    assert after["segrank_search_seconds_bucket", "+Inf"] == after["segrank_searches_total",]
+    assert after["segrank_batch_size_bucket", "1.0"] == 6
+    assert after["segrank_search_errors_total", "InvalidRequest"] == 1
+    assert after["segrank_worker_up", "worker-1"] == 1
+    assert after["segrank_segments", "books"] == SEGMENTS
+    with pytest.raises(urllib.error.HTTPError, match="401") as refusal:
+        scrape("another")
+    refusal.value.close()
+
+
+def test_the_token_is_in_no_log_or_command_line(db):
+    head = records.read("segrank").head
+    logs = [path for path in Path(head.folder).rglob("*") if path.is_file()]
+    assert len(logs) > 5
+    assert [path for path in logs if TOKEN.encode() in path.read_bytes()] == []
+    assert [process for process in head.processes() if TOKEN in " ".join(process.cmdline())] == []
+
+
+def test_a_survivor_reopens_a_dead_workers_share(db):
+    victim = healthy()["workers"][0]
+    with Traffic(db["books"]) as traffic:
+        kill(victim["pid"])
+        eventually(lambda: status()["workers"][0]["restarts"])
+        report = healthy()
+    print(f"slowest of {len(traffic.latencies_s)}: {max(traffic.latencies_s):.2f} s")
+    assert traffic.faults == []
+    assert max(traffic.latencies_s) < 5
+    assert [entry["worker"] for entry in logged(report["coordinator"]["log"], "restart")] == ["worker-0"]
+
+
+def test_at_twice_the_sustainable_rate_the_excess_is_refused_and_the_rest_keep_their_deadline(db):
+    timeout_s = 1
+    heavy = request(0, limit=len(ROWS), output_fields=["text", "vector"], explain=True, timeout_s=timeout_s)
+    books = db["books"]
+    books.search(heavy | {"timeout_s": 60})
+    started = time.monotonic()
+    assert not any(hits.error for hits in books.search_many([heavy | {"timeout_s": 60}] * 64))
+    rate = 2 * 64 / (time.monotonic() - started)
+
+    processes = [psutil.Process(pid) for pid in pids()]
+    outcomes, memory, futures = [], [], set()
+
+    def note(future, sent):
+        outcomes.append((type(future.exception()), time.monotonic() - sent))
+        futures.discard(future)
+
+    started = time.monotonic()
+    for number in range(int(6 * rate)):
+        time.sleep(max(0, started + number / rate - time.monotonic()))
+        if number / rate >= len(memory):
+            memory.append(sum(process.memory_info().rss for process in processes))
+        sent = time.monotonic()
+        futures.add(future := books.submit(heavy))
+        future.add_done_callback(lambda done, sent=sent: note(done, sent))
+    wait(list(futures))
+
+    answered = [took_s for kind, took_s in outcomes if kind is type(None)]
+    refused = [took_s for kind, took_s in outcomes if kind is Overloaded]
+    print(f"{rate:.0f}/s: {len(answered)} answered, {len(refused)} refused of {len(outcomes)}; memory {memory}")
+    assert len(answered) + len(refused) >= 0.95 * len(outcomes)
+    assert min(len(answered), len(refused)) >= 0.2 * len(outcomes)
+    assert max(answered) < timeout_s + 0.25
+    assert memory[-1] < 1.1 * memory[len(memory) // 2]
+
+
+def test_up_again_rebalances_while_serving(db, config):
+    before = pids()
+    with Traffic(db["books"]) as traffic:
+        grown = json.loads(run_segrank("up", "--workers", 3, "--json").stdout)
+    assert traffic.faults == []
+    assert (grown["moved"], [worker["segments"] for worker in grown["workers"]]) == (SEGMENTS // 3, [4, 4, 4])
+    assert pids()[:4] == before
+
+    refused = run_segrank("up", "--config", config, "--data", config.parent / "other")
+    assert refused.returncode == 1
+    assert "only workers and replicas change while serving" in refused.stderr
+
+
+def test_a_dead_coordinator_restarts_with_its_workers_and_clients_reconnect(db):
+    coordinator, *others = pids()
+    notes = db.create("notes", [{"id": 1, "vector": [1.0, 0.0]}], id="id")
+    with Traffic(db["books"]) as traffic:
+        writing = notes.submit_insert({"id": 2, "vector": [0.0, 1.0]})
+        kill(coordinator)
+        assert writing.result().count == 1
+    assert traffic.faults == []
+    assert notes.count() == 2
+    assert pids()[0] != coordinator
+    assert pids()[1:] == others
+
+
+def test_fewer_workers_end_the_surplus_while_serving(db, config):
+    surplus = psutil.Process(healthy()["workers"][2]["pid"])
+    with Traffic(db["books"]) as traffic:
+        shrunk = json.loads(run_segrank("up", "--config", config, "--workers", 2, "--json").stdout)
+        eventually(lambda: not is_alive(surplus))
+    assert traffic.faults == []
+    assert (shrunk["health"], len(shrunk["workers"])) == ("healthy", 2)
+
+
+def test_a_write_waits_for_a_dead_writer_to_restart(db):
+    kill(healthy()["writer"]["pid"])
+    assert db["notes"].insert({"id": 3, "vector": [1.0, 1.0]}).count == 1
+    assert db["notes"].count() == 3
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("place", [0, 1, 2], ids=["coordinator", "writer", "worker"])
+def test_a_frozen_actor_is_replaced(db, place):
+    healthy()
+    victim = psutil.Process(pids()[place])
+    with frozen(victim.pid):
+        db["notes"].upsert({"id": 3, "vector": [2.0, place]})
+        assert is_right(0, db["books"].search(request(0)))
+        eventually(lambda: not is_alive(victim))
+    assert victim.pid not in eventually(lambda: healthy() and pids())
+
+
+def test_another_version_is_refused(db, monkeypatch):
+    monkeypatch.setattr("segrank.cluster.config.VERSION", "99.0")
+    with pytest.raises(VersionMismatch, match=r"and this is 99\.0; install one version everywhere"):
+        segrank.connect(address="auto")
+
+
+def test_down_leaves_only_the_data(db, config):
+    head = records.read("segrank").head
+    leader = psutil.Process(head.pid)
+    processes = [leader, *leader.children(recursive=True)]
+    assert run_segrank("down").stdout == "segrank is down\n"
+    assert len(processes) > 5
+    assert not any(map(is_alive, processes))
+    assert not Path(head.folder).exists()
+    with pytest.raises(Unavailable, match="the deployment has stopped"):
+        db.names()
+    assert "run `segrank up`" in run_segrank("status").stderr
+    with segrank.connect(config.parent / "data") as local:
+        assert local["notes"].count() == 3

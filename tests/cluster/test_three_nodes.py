@@ -1,0 +1,204 @@
+"""A standing deployment with two replicas on someone's three-node Ray cluster. The tests share it, and run in order."""
+
+import json
+import os
+import subprocess
+import sys
+import textwrap
+
+import psutil
+import pytest
+
+import segrank
+from segrank.cluster import standing
+from segrank.cluster.config import Cluster
+from segrank.cluster.settings import LOOPBACK
+from segrank.ranking.errors import InvalidRequest, NotFound, StorageError, VersionMismatch
+from tests.cluster.ray_nodes import ray_nodes
+from tests.cluster.support import (
+    SEGMENTS,
+    Traffic,
+    eventually,
+    frozen,
+    is_alive,
+    is_right,
+    kill,
+    make_collection,
+    request,
+    run_segrank,
+)
+
+SLOWEST_ALLOWED_S = 2
+
+
+@pytest.fixture(scope="module")
+def nodes(tmp_path_factory):
+    with ray_nodes(3) as started, pytest.MonkeyPatch.context() as patch:
+        for key, value in started.client_environment.items():
+            patch.setenv(key, value)
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        yield started
+
+
+@pytest.fixture(scope="module")
+def root(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("data")
+    make_collection(folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def books(nodes, root):
+    """The launcher has exited by the time anything is asked."""
+    launched = run_segrank("up", "--address", nodes.address, "--data", root, "--workers", 3, "--replicas", 2, "--json")
+    assert launched.returncode == 0, launched.stderr
+    assert json.loads(launched.stdout)["health"] == "healthy"
+    with segrank.connect(address=nodes.address) as db:
+        yield db["books"]
+
+
+def status():
+    return standing.status("auto", "segrank")
+
+
+def healthy():
+    return eventually(lambda: (report := status())["health"] == "healthy" and report, 120)
+
+
+def remote_worker(report):
+    return next(worker for worker in report["workers"] if worker["node"] != report["coordinator"]["node"])
+
+
+def assert_replicas_are_apart(report):
+    node_of = {worker["name"]: worker["node"] for worker in report["workers"]}
+    (collection,) = report["collections"]
+    assert [len({node_of[name] for name in part["workers"]}) for part in collection["segments"]] == [2] * SEGMENTS
+
+
+def assert_unharmed(traffic):
+    print(f"{len(traffic.latencies_s)} requests, slowest {max(traffic.latencies_s):.2f} s")
+    assert traffic.faults == []
+    assert max(traffic.latencies_s) < SLOWEST_ALLOWED_S
+
+
+def test_each_node_has_a_worker_and_replicas_are_apart(books, root):
+    report = status()
+    assert [node["workers"] for node in report["nodes"]] == [1, 1, 1]
+    assert [worker["segments"] for worker in report["workers"]] == [2 * SEGMENTS // 3] * 3
+    assert_replicas_are_apart(report)
+    assert is_right(0, books.search(request(0)))
+    assert [entry.name for entry in root.iterdir()] == ["books"]
+
+
+def test_errors_cross_nodes_as_themselves(books):
+    with pytest.raises(InvalidRequest, match="did you mean 'stock'"):
+        books.search(request(0, filter="stok > 1"))
+
+
+def test_killing_a_worker_fails_no_request(books):
+    victim = remote_worker(healthy())
+    with Traffic(books) as traffic:
+        kill(victim["pid"])
+        eventually(lambda: victim["pid"] not in [worker["pid"] for worker in status()["workers"]])
+        healthy()
+    assert_unharmed(traffic)
+    assert all("error" not in worker for worker in books.session.call("stats")["workers"])
+
+
+def test_freezing_a_worker_fails_no_request(books):
+    victim = remote_worker(healthy())
+    hedges = books.session.call("stats")["router"]["hedges_won"]
+    with Traffic(books) as traffic, frozen(victim["pid"]):
+        traffic.await_more()
+        report = status()
+        assert (report["health"], report["problems"]) == ("degraded", [f"{victim['name']} is not responding"])
+        assert report["collections"][0]["copies"] == 1
+    assert_unharmed(traffic)
+    assert books.session.call("stats")["router"]["hedges_won"] > hedges
+
+
+@pytest.mark.slow
+def test_a_node_that_is_cut_off_fails_no_request(books, nodes):
+    victim = remote_worker(healthy())
+    with Traffic(books) as traffic, frozen(*(process.pid for process in nodes.processes_of(victim["node"]))):
+        traffic.await_more()
+    assert_unharmed(traffic)
+
+
+def test_losing_a_node_fails_no_request_and_its_worker_moves(books, nodes):
+    victim = remote_worker(healthy())
+    with Traffic(books) as traffic:
+        for process in nodes.processes_of(victim["node"]):
+            process.kill()
+        eventually(lambda: victim["node"] not in [worker["node"] for worker in status()["workers"]])
+        report = healthy()
+    assert_unharmed(traffic)
+    assert sorted((node["alive"], node["workers"]) for node in report["nodes"]) == [(False, 0), (True, 1), (True, 2)]
+    assert_replicas_are_apart(report)
+
+
+def test_a_client_is_told_of_another_version_a_wrong_name_and_a_missing_token(books, nodes, monkeypatch):
+    with pytest.raises(NotFound, match="did you mean 'segrank'"):
+        segrank.connect(address=nodes.address, name="segrnak")
+
+    without = {key: value for key, value in os.environ.items() if key != "RAY_AUTH_TOKEN"}
+    refused = run_segrank("status", "--address", nodes.address, env=without | {"HOME": os.environ["XDG_STATE_HOME"]})
+    assert (refused.returncode, refused.stdout) == (1, "")
+    assert refused.stderr.splitlines()[-1].endswith("needs its token: set RAY_AUTH_TOKEN or RAY_AUTH_TOKEN_PATH to it")
+
+    monkeypatch.setattr("segrank.cluster.config.VERSION", "99.0")
+    with pytest.raises(VersionMismatch, match=r"deployment 'segrank' runs segrank .* and this is 99\.0"):
+        segrank.connect(address=nodes.address)
+
+
+@pytest.mark.slow
+def test_a_node_that_cannot_see_the_data_says_so_and_nothing_is_left(books, nodes, tmp_path, monkeypatch):
+    # A path through /proc/self means another folder in each process, as a local disk does on each machine.
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(Cluster, "root", "/proc/self/cwd/data")
+    with pytest.raises(StorageError, match=r"on \S+ cannot see /proc/self/cwd/data: it must be one shared directory"):
+        standing.up(Cluster(address=nodes.address, name="blind", workers=1))
+    with pytest.raises(NotFound):
+        standing.status(nodes.address, "blind")
+    assert len(named_actors()) == 5
+
+
+@pytest.mark.slow
+def test_a_program_that_joined_ray_itself_keeps_it(books, nodes, root):
+    program = f"""
+        import ray, segrank
+        ray.init(address={nodes.address!r}, logging_level="ERROR")
+        with segrank.connect({str(root)!r}, workers=1) as db:
+            assert db["books"].count() == {SEGMENTS * 50}
+            assert [worker["node"] for worker in db.stats()["workers"]] == [ray.get_runtime_context().get_node_id()]
+        with segrank.connect(address="auto") as db:
+            assert db.names() == ["books"]
+        assert len(ray.util.list_named_actors(all_namespaces=True)) == 5
+        assert ray.get(ray.remote(num_cpus=0)(lambda: 7).remote()) == 7
+    """
+
+    subprocess.run([sys.executable, "-c", textwrap.dedent(program)], env=os.environ | LOOPBACK, check=True, timeout=300)
+
+
+def named_actors():
+    import ray
+
+    return [actor["name"] for actor in ray.util.list_named_actors(all_namespaces=True)]
+
+
+def test_down_removes_only_our_actors(books, nodes):
+    import ray
+
+    class Bystander:
+        def alive(self):
+            return True
+
+    bystander = ray.remote(Bystander).options(name="worker-0", namespace="segrank", num_cpus=0).remote()
+    report = healthy()
+    ours = [psutil.Process(actor["pid"]) for actor in (report["coordinator"], report["writer"], *report["workers"])]
+    standing.down(nodes.address, "segrank")
+    eventually(lambda: not any(map(is_alive, ours)))
+    assert named_actors() == ["worker-0"]
+    assert ray.get(bystander.alive.remote(), timeout=60)
+    with pytest.raises(NotFound, match="segrank up"):
+        status()
