@@ -19,6 +19,8 @@ from segrank.ranking.schema import Schema
 T = TypeVar("T")
 
 _MESSAGES_IN_FLIGHT = 3
+_WRITE_MESSAGES_IN_FLIGHT = 32
+"""A write that is held back here misses the commit that the coordinator is forming."""
 _WRITES_PER_MESSAGE = 1024
 _ATTEMPTS = 3
 _REPEATABLE = frozenset({"search", "query", "count", "describe", "stats", "names"})
@@ -59,7 +61,9 @@ class Session:
         self._searches: Batcher[Outgoing, Hits] = Batcher(
             self._send_searches, in_flight=_MESSAGES_IN_FLIGHT, max_batch=limits.BATCH_SIZE, max_queued=limits.MAX_QUEUED
         )
-        self._writes: Batcher[dict[str, Any], Any] = Batcher(self._send_writes, in_flight=2, max_batch=_WRITES_PER_MESSAGE)
+        self._writes: Batcher[dict[str, Any], Any] = Batcher(
+            self._send_writes, in_flight=_WRITE_MESSAGES_IN_FLIGHT, max_batch=_WRITES_PER_MESSAGE
+        )
         self._inbox: deque[tuple[Callable[..., None], Future[Any], tuple[Any, ...]]] = deque()
         self._unanswered: set[Future[Any]] = set()
         self._tasks: set[asyncio.Task[Any]] = set()
