@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
+from segrank.cli.options import listed
 from segrank.ranking.errors import InvalidRequest, shown, unknown
 
 if TYPE_CHECKING:
@@ -73,3 +74,57 @@ def text_streams(schema: "Schema", text: str, fields: Iterable[str] = ()) -> lis
         if name not in searchable:
             raise InvalidRequest(unknown("text-searchable field", name, searchable))
     return [{"field": name, "query": text} for name in fields or searchable]
+
+
+def _is_ranking(found: dict[str, Any]) -> bool:
+    streams = found.get("streams")
+    if not (isinstance(streams, list) and streams):
+        return "streams" not in found
+    return all(isinstance(own, str) or (isinstance(own, dict) and own.get("query") is None) for own in streams)
+
+
+def _with_queries(ranked: list[Any], asked: Any) -> list[dict[str, Any]]:
+    """Give each of a ranking's streams what a request has for the same field."""
+    from segrank.ranking.request import Search, Stream
+
+    by_field = {stream.field: stream for stream in Search(streams=asked).streams}
+    streams = []
+    for own in ({"field": own} if isinstance(own, str) else own for own in ranked):
+        if (name := Stream.parse(own | {"query": None}).field) not in by_field:
+            raise InvalidRequest(
+                f"the ranking searches {name!r}, and there are queries only for {', '.join(by_field)}; "
+                "give a request file with a stream for each of its fields"
+            )
+        streams.append(by_field[name].plain() | own | {"query": by_field[name].query})
+    return streams
+
+
+class Asked:
+    """TEXT, or the request files that have queries. The other files are rankings, and apply to those."""
+
+    def __init__(self, paths: Iterable[str] | None, text: list[str] | None, within: list[str] | None) -> None:
+        from segrank.ranking.request import Search
+
+        given = [found for path in paths or () for found in read_requests(path)]
+        self._requests = [found for found in given if not _is_ranking(found)]
+        self._ranking = {name: value for found in given if _is_ranking(found) for name, value in found.items()}
+        self._text, self._within = text, within
+        if text and self._requests:
+            raise InvalidRequest("give TEXT or a request with streams, not both")
+        if not (text or self._requests):
+            for name in (name for name in self._ranking if name not in Search.model_fields):
+                raise InvalidRequest(unknown("search option", name, Search.model_fields))
+            raise InvalidRequest('give TEXT to search for, or --request with a file that has "streams" with queries')
+        if within and not text:
+            raise InvalidRequest("--in needs TEXT")
+        if within and "streams" in self._ranking:
+            raise InvalidRequest("give --in or a ranking with streams, not both")
+
+    def requests(self, schema: "Schema") -> list[dict[str, Any]]:
+        requests = self._requests
+        if self._text:
+            requests = [{"streams": text_streams(schema, " ".join(self._text), listed(self._within, schema.names))}]
+        if "streams" not in self._ranking:
+            return [found | self._ranking for found in requests]
+        ranked = self._ranking["streams"]
+        return [found | self._ranking | {"streams": _with_queries(ranked, found["streams"])} for found in requests]

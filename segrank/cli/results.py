@@ -11,6 +11,7 @@ from segrank.cli.output import cell, note, print_json, print_table, say, write_c
 from segrank.client.hits import Hits, records
 from segrank.ranking.errors import InvalidRequest
 from segrank.ranking.schema import DYNAMIC, Schema
+from segrank.relevance.rendering import explanation_lines
 
 
 @dataclass
@@ -72,29 +73,9 @@ def _print_ranking(hits: Hits, rows: list[dict[str, Any]]) -> None:
         if hit.explanation:
             say()
             say(f"#{row['#']} {cell(hit.id)}: {cell(hit.score)}")
-            for line in _story(hit.explanation):
+            for line in explanation_lines(hit.explanation):
                 say(f"  {line}")
     return None
-
-
-def _rule_lines(steps: Iterable[dict[str, Any]]) -> Iterable[str]:
-    for step in steps:
-        if step["rule"] == "decay":
-            yield f"  decay on {step['field']}, factor {cell(step['value'])} → {cell(step['score'])}"
-        elif step["fired"]:
-            why = "; ".join(fired["name"] or fired["filter"] or "every row" for fired in step["fired"])
-            sign = "+" if step["boost_mode"] == "sum" else "×"
-            yield f"  boost {cell(step['input'])} {sign} {cell(step['value'])} ({cell(why)}) → {cell(step['score'])}"
-
-
-def _story(explanation: dict[str, Any]) -> Iterable[str]:
-    for stream in explanation["streams"]:
-        share = f", adds {cell(stream['share'])}" if "share" in stream else ""
-        yield f"{stream['field']}: {stream['metric']} {cell(stream['raw'])}, rank {stream['rank']}{share}"
-        yield from _rule_lines(stream["rules"])
-    if fusion := explanation["fusion"]:
-        yield f"fused by {fusion['reranker']}: {cell(fusion['fused'])}"
-        yield from _rule_lines(fusion["rules"])
 
 
 def _note_caveats(hits: Hits) -> None:

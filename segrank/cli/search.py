@@ -16,10 +16,9 @@ from segrank.cli.options import (
     open_collection,
 )
 from segrank.cli.output import counted
-from segrank.cli.requests import read_requests, text_streams
+from segrank.cli.requests import Asked
 from segrank.cli.results import Format, print_hits
-from segrank.ranking.errors import InvalidRequest, unknown
-from segrank.ranking.request import Search
+from segrank.ranking.errors import InvalidRequest
 from segrank.ranking.schema import Schema
 
 _FIELDS_SHOWN = 6
@@ -45,20 +44,10 @@ def command(
 ) -> None:
     """Rank a collection. TEXT searches every field that text can search, and several fields are fused.
 
-    A request file without "streams" holds ranking options, which apply to TEXT or to the other files' requests.
+    A request file without queries is a ranking, whose options apply to TEXT or to the other files' requests.
     Flags take the place of the same options in files.
     """
-    given = [found for path in request or () for found in read_requests(path)]
-    requests = [found for found in given if "streams" in found]
-    if text and requests:
-        raise InvalidRequest("give TEXT or a request with streams, not both")
-    if not (text or requests):
-        for name in (name for found in given for name in found if name not in Search.model_fields):
-            raise InvalidRequest(unknown("search option", name, Search.model_fields))
-        raise InvalidRequest('give TEXT to search for, or --request with a file that has "streams"')
-    if within and not text:
-        raise InvalidRequest("--in needs TEXT")
-    shared = {name: value for found in given if "streams" not in found for name, value in found.items()}
+    asked = Asked(request, text, within)
     flags: dict[str, Any] = {
         "group_by": group_by,
         "group_size": group_size,
@@ -68,12 +57,10 @@ def command(
     flags = {name: value for name, value in (flags | {"partitions": partition}).items() if value is not None}
     with open_collection(collection, workers, address) as opened:
         schema = opened.schema
-        if text:
-            requests = [{"streams": text_streams(schema, " ".join(text), listed(within, schema.names))}]
         if fields:
             flags["output_fields"] = listed(fields, schema.names)
         defaults = {"output_fields": _fields_to_show(schema) if form.for_people else ["*"]}
-        requests = [rules.over(defaults | found | shared | flags) for found in requests]
+        requests = [rules.over(defaults | found | flags) for found in asked.requests(schema)]
         results = opened.search_many(requests)
     errors = [hits.error for hits in results if hits.error]
     if errors and len(results) == 1:

@@ -102,6 +102,18 @@ class Hits(Sequence[Hit]):
         shown = ", ".join(f"{key!r}: {score:.6g}" for key, score in zip(self.ids[:10], self.scores, strict=False))
         return f"Hits({shown}{', …' if len(self) > 10 else ''})"
 
+    def take(self, positions: Sequence[int]) -> "Hits":
+        """Return the hits at these positions, in that order."""
+
+        def picked(values: list[Any] | None) -> Any:
+            return None if values is None else [values[position] for position in positions]
+
+        table = None if self.fields is None else self.fields.take(pa.array(positions, pa.int64()))
+        hits = Hits(picked(self.ids), picked(self.scores), self._schema, table)
+        hits.version, hits.seed, hits.exact, hits.coverage = self.version, self.seed, self.exact, self.coverage
+        hits.groups, hits.explanations = picked(self.groups), picked(self.explanations)
+        return hits
+
     def _beside_id_and_score(self, name: str) -> str:
         return f"fields.{name}" if name == "score" or (name == "id" and self._schema.key != "id") else name
 

@@ -1,0 +1,79 @@
+"""The console's routes. None of them writes, and whoever mounts them guards them."""
+
+from collections.abc import Callable
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import HTMLResponse, JSONResponse
+from pydantic_core import from_json
+
+from segrank.client.database import Database
+from segrank.gateway.console import views
+from segrank.gateway.console.page import build_page
+from segrank.ranking.errors import InvalidRequest, NotFound, SegrankError, Unavailable
+
+MAX_BODY_BYTES = 4 * 2**20
+
+_HEADERS = {"Cache-Control": "no-store", "Referrer-Policy": "no-referrer", "X-Content-Type-Options": "nosniff"}
+_STATUSES = ((NotFound, 404), (InvalidRequest, 400), (Unavailable, 503), (SegrankError, 500))
+
+
+async def _reply(view: Callable[[], Any]) -> Response:
+    try:
+        return JSONResponse(await run_in_threadpool(view), headers=_HEADERS)
+    except SegrankError as error:
+        status = next(status for kind, status in _STATUSES if isinstance(error, kind))
+        return JSONResponse({"error": str(error).encode(errors="replace").decode()}, status, _HEADERS)
+
+
+async def _body(request: Request) -> bytearray:
+    """Stop reading just past the limit."""
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > MAX_BODY_BYTES:
+            break
+    return body
+
+
+def _parsed(body: bytearray) -> Any:
+    if len(body) > MAX_BODY_BYTES:
+        raise InvalidRequest(f"the request is larger than {MAX_BODY_BYTES >> 20} MiB")
+    try:
+        return from_json(bytes(body))
+    except ValueError as error:
+        raise InvalidRequest(f"the request is not valid JSON: {error}") from None
+
+
+def console_router(db: Database) -> APIRouter:
+    """Serve the page at / and its API under /console/. The page holds no data, so it needs no token."""
+    router, page = APIRouter(include_in_schema=False), build_page()
+
+    @router.get("/")
+    async def show_page() -> Response:
+        return HTMLResponse(page.html, headers=_HEADERS | {"Content-Security-Policy": page.policy})
+
+    @router.get("/console/collections")
+    async def list_collections() -> Response:
+        return await _reply(lambda: {"collections": db.names()})
+
+    @router.get("/console/collection")
+    async def describe(name: str = "") -> Response:
+        return await _reply(lambda: views.describe(db, name))
+
+    @router.get("/console/health")
+    async def health() -> Response:
+        return await _reply(lambda: views.health(db))
+
+    @router.post("/console/compare")
+    async def compare(request: Request) -> Response:
+        body = await _body(request)
+        return await _reply(lambda: views.compare(db, views.Comparison.parse(_parsed(body))))
+
+    @router.post("/console/why")
+    async def why(request: Request) -> Response:
+        body = await _body(request)
+        return await _reply(lambda: views.answer(db, views.Question.parse(_parsed(body))))
+
+    return router

@@ -1,0 +1,242 @@
+"""Why a row is, or is not, among a search's hits. Every finding comes from asking the engine."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Literal, get_args
+
+from segrank.client.collection import Collection, Request, as_request
+from segrank.client.hits import Hit, Hits, records
+from segrank.ranking.errors import shown
+from segrank.ranking.filters import compile_filter, quote_name
+from segrank.ranking.limits import MAX_HITS
+from segrank.ranking.plan import plan_search
+from segrank.ranking.request import Search, Stream
+from segrank.ranking.schema import PARTITION, Key
+from segrank.relevance.queries import Query
+from segrank.relevance.rankings import Options, Pins, as_options
+
+Reason = Literal[
+    "returned", "earlier_page", "outranked", "group_full", "listed", "approximated", "below_cut", "out_of_range",
+    "no_shared_term", "null_field", "filtered", "absent",
+]  # fmt: skip
+"""From the nearest miss to the farthest. Only a stream's finding can be "listed"."""
+
+_KEY_PARAM = "segrank_wanted_key"
+_FIRST_DEPTH = 1_024
+
+
+@dataclass(frozen=True)
+class Finding:
+    """What became of a row in a whole search, or in the stream on `field`.
+
+    `rank` is None beyond the deepest search, and `gap` is how far its `score` falls short of the last row kept.
+    `clauses` are the parts of a filter that it fails. `explanation` is as on a hit.
+    """
+
+    reason: Reason
+    message: str
+    field: str | None = None
+    rank: int | None = None
+    score: float | None = None
+    gap: float | None = None
+    clauses: tuple[str, ...] = ()
+    streams: tuple["Finding", ...] = ()
+    explanation: dict[str, Any] | None = None
+
+    def __str__(self) -> str:
+        return "\n".join([self.message, *(f"  {stream.field}: {stream.message}" for stream in self.streams)])
+
+
+def _short_of(rank: int | None, score: float, kept: Hits, what: str) -> tuple[str, float | None]:
+    place = f"ranks {rank:,}" if rank else f"ranks below {MAX_HITS:,}"
+    if not kept:
+        return f"{place} with {score:.6g}", None
+    gap = abs(kept.scores[-1] - score)
+    margin = f"{gap:.6g} short of" if gap else "tied with, but with a larger key than,"
+    return f"{place} with {score:.6g}, {margin} the last of the {len(kept):,} {what} ({kept.scores[-1]:.6g})", gap
+
+
+class _Inquiry:
+    def __init__(self, collection: Collection, key: Key, request: Search) -> None:
+        self._collection, self._key, self._schema = collection, key, collection.refresh()
+        self._request, self._plan = request, plan_search(request, self._schema)
+        self._options = Pins()(as_options(request), self._schema) | {"output_fields": [], "explain": False}
+        self._unpaged = {name: value for name, value in self._options.items() if name not in ("offset", "after")}
+
+    def finding(self) -> Finding:
+        page = self._collection.search(self._options | {"explain": True})
+        if not self._exists():
+            return Finding("absent", f"no row has the key {shown(self._key)}: it was deleted, or never written")
+        if failed := self._filtered(self._request.filter) or self._in_other_partition():
+            return failed
+        streams = tuple(self._in_stream(index) for index in range(len(self._plan.streams)))
+        if hit := self._among(page):
+            rank = self._request.offset + page.ids.index(self._key) + 1
+            message = f"it is returned at rank {rank:,} with {hit.score:.6g}"
+            found = Finding("returned", message, rank=rank, score=hit.score, explanation=hit.explanation)
+        elif not self._plan.fusion:
+            return self._alone(streams[0], page)
+        elif any(stream.reason == "listed" for stream in streams):
+            found = self._among_fused(page)
+        else:
+            nearest = min((stream.reason for stream in streams), key=get_args(Reason).index)
+            found = Finding(nearest, "no stream lists it, so it never reaches the fusion")
+        return replace(found, streams=streams if self._plan.fusion else ())
+
+    def _among(self, hits: Hits) -> Hit | None:
+        return hits[hits.ids.index(self._key)] if self._key in hits.ids else None
+
+    def _exists(self, **selection: Any) -> bool:
+        return bool(self._collection.get([self._key], output_fields=[], **selection).num_rows)
+
+    def _values(self, names: list[str]) -> dict[str, Any]:
+        rows = records(self._collection.get([self._key], output_fields=names), self._schema)
+        return rows[0] if rows else {}
+
+    def _filtered(self, text: str | None) -> Finding | None:
+        compiled = compile_filter(text, self._request.filter_params, self._schema)
+        clauses = compiled.clauses() if compiled else []
+        failed = [clause for clause in clauses if not self._exists(filter=clause.text, filter_params=clause.params)]
+        if not failed:
+            return None
+        parts = []
+        for clause in failed:
+            values = self._values(sorted(clause.fields))
+            read = [
+                f"{name} is {'null' if value is None else shown(value) if isinstance(value, str) else str(value)[:80]}"
+                for name, value in values.items()
+                if name != self._schema.key or name in clause.fields
+            ]
+            parts.append(f"{clause.text[:200]} ({', '.join(read)})" if read else clause.text[:200])
+        message = f"it is filtered out by {' and by '.join(parts)}"
+        return Finding("filtered", message, clauses=tuple(clause.text for clause in failed))
+
+    def _in_other_partition(self) -> Finding | None:
+        if self._request.partitions is None or self._exists(partitions=self._request.partitions):
+            return None
+        own = self._values([PARTITION]).get(PARTITION)
+        return Finding("filtered", f"it is in the partition {shown(own)}, which is not searched")
+
+    def _stream_alone(self, stream: Options, *dropped: str) -> Options:
+        kept = {name: value for name, value in self._unpaged.items() if name not in ("fusion", *dropped)}
+        return kept | {"streams": [stream]}
+
+    def _exactly(self, stream: Options, *dropped: str) -> Options:
+        return self._stream_alone(stream | {"limit": None}, "recall", "segment_candidates", *dropped)
+
+    def _scored(self, stream: Options) -> Hit | None:
+        """Score the row as if it were the only one."""
+        only = {"filter": f"{quote_name(self._schema.key)} == {{{_KEY_PARAM}}}", "limit": 1, "explain": True}
+        only["filter_params"] = (self._request.filter_params or {}) | {_KEY_PARAM: self._key}
+        return self._among(self._collection.search(self._exactly(stream) | only))
+
+    def _rank(self, stream: Options) -> int | None:
+        for depth in (_FIRST_DEPTH, MAX_HITS):
+            ids = self._collection.search(self._exactly(stream, "group_by", "group_size") | {"limit": depth}).ids
+            if self._key in ids:
+                return ids.index(self._key) + 1
+        return None
+
+    def _in_stream(self, index: int) -> Finding:
+        stream, planned = self._options["streams"][index], self._plan.streams[index]
+        found = self._filtered(stream.get("filter"))
+        if not found:
+            hit = self._scored(stream | {"radius": None, "range_filter": None})
+            found = self._placed(stream, hit, planned.scan.k) if hit else self._unscored(stream["field"])
+        return replace(found, field=stream["field"])
+
+    def _unscored(self, name: str) -> Finding:
+        if self._schema[name].kind == "dense" or self._values([name]).get(name) is None:
+            return Finding("null_field", f"its {name} is null")
+        return Finding("no_shared_term", f"its {name} shares no term with the query")
+
+    def _placed(self, stream: Options, hit: Hit, cut: int) -> Finding:
+        assert hit.explanation
+        story = hit.explanation["streams"][0]
+        bounds = {name: stream[name] for name in ("radius", "range_filter") if name in stream}
+        if bounds and not self._scored(stream):
+            name = (
+                "radius" if "radius" in bounds and not self._scored(stream | {"range_filter": None}) else "range_filter"
+            )
+            message = f"its raw {story['metric']} score, {story['raw']:.6g}, is outside {name} {bounds[name]:.6g}"
+            return Finding("out_of_range", message, score=hit.score, gap=abs(story["raw"] - bounds[name]))
+        rank = story["rank"] = self._rank(stream)
+        kept = self._collection.search(
+            self._stream_alone(stream) | {"limit": min(cut, MAX_HITS // self._request.group_size)}
+        )
+        found = Finding(
+            "listed", f"it ranks {rank} with {hit.score:.6g}", None, rank, hit.score, explanation=hit.explanation
+        )
+        if self._key in kept.ids:
+            return found
+        if kept.groups and hit.group in kept.groups:
+            return replace(found, reason="group_full", message=self._group_full(hit.group))
+        if rank and rank <= cut and not self._plan.exact:
+            message = f"it ranks {rank:,} in an exact search, and the approximation that was asked for drops it"
+            return replace(found, reason="approximated", message=message)
+        if kept.groups:
+            return replace(
+                found, reason="below_cut", message=f"its group, {shown(hit.group)}, is not among the first {cut:,}"
+            )
+        shortfall, gap = _short_of(rank, hit.score, kept, "kept")
+        return replace(found, reason="below_cut", message=f"it {shortfall}", gap=gap)
+
+    def _group_full(self, group: Any) -> str:
+        return f"its group, {shown(group)}, is filled by better rows (group_size is {self._request.group_size})"
+
+    def _alone(self, found: Finding, page: Hits) -> Finding:
+        """A single stream is cut where the page ends, unless its own limit cuts it sooner."""
+        request = self._request
+        if found.reason not in ("listed", "below_cut"):
+            return found
+        assert found.score is not None
+        sign, after = self._plan.streams[0].rules.sign, request.after
+        if (-sign * found.score, self._key) <= (-sign * after[0], after[1]) if after else found.reason == "listed":
+            return replace(found, reason="earlier_page", message=f"it ranks {found.rank}, before this page", gap=None)
+        if self._plan.streams[0].scan.k < request.offset + request.limit:
+            return found
+        if self._plan.group:
+            return replace(found, reason="outranked")
+        shortfall, gap = _short_of(found.rank, found.score, page, "returned")
+        return replace(found, reason="outranked", message=f"it is outranked: it {shortfall}", gap=gap)
+
+    def _among_fused(self, page: Hits) -> Finding:
+        request = self._request
+        depth = min(sum(stream.scan.k for stream in self._plan.streams), MAX_HITS // request.group_size)
+        ranking = self._collection.search(self._unpaged | {"limit": depth})
+        if (hit := self._among(ranking)) is None:
+            if ranking.groups is None:
+                return Finding("outranked", f"it is outranked: it ranks below {depth:,} after fusion")
+            return Finding(
+                "group_full", f"after fusion, better rows fill its group (group_size is {request.group_size})"
+            )
+        rank = ranking.ids.index(self._key) + 1
+        place = rank if ranking.groups is None else list(dict.fromkeys(ranking.groups)).index(hit.group) + 1
+        own = self._among(self._collection.search(self._unpaged | {"offset": place - 1, "limit": 1, "explain": True}))
+        found = Finding("earlier_page", f"it ranks {rank:,}, before this page", None, rank, hit.score)
+        found = replace(found, explanation=own and own.explanation)
+        if place <= request.offset:
+            return found
+        if ranking.groups is not None:
+            return replace(
+                found, reason="outranked", message=f"it is outranked: its group, {shown(hit.group)}, ranks {place:,}"
+            )
+        shortfall, gap = _short_of(rank, hit.score, page, "returned")
+        return replace(found, reason="outranked", message=f"it is outranked: it {shortfall}", gap=gap)
+
+
+def why(collection: Collection, id: Key, *streams: Stream | Request, **options: Any) -> Finding:
+    """Say what becomes of one row in a search. After the row's key, take what `Collection.search` takes."""
+    request = Search.parse(as_request(streams, options))
+    return _Inquiry(collection, id.item() if hasattr(id, "item") else id, _embedded(request, collection)).finding()
+
+
+def _embedded(request: Search, collection: Collection) -> Search:
+    """Embed text once, not for each of the searches to come."""
+    fields = collection.schema.by_name
+    streams = [
+        stream.replace(query=Query("", stream.query).for_field(fields[stream.field]))
+        if isinstance(stream.query, str) and stream.field in fields and fields[stream.field].embedding
+        else stream
+        for stream in request.streams
+    ]
+    return request.replace(streams=streams)

@@ -1,0 +1,127 @@
+"""A ranking: a request without its queries, so that it can be run on many."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+from segrank.client.collection import Collection
+from segrank.client.hits import Hits
+from segrank.ranking.errors import InvalidRequest, shown
+from segrank.ranking.model import Model
+from segrank.ranking.plan import plan_search
+from segrank.ranking.request import Search
+from segrank.ranking.rules import fresh_seed
+from segrank.ranking.schema import Schema
+from segrank.relevance.queries import Query
+
+Options = dict[str, Any]
+"""A request as plain dicts, in which every `boost` has `functions`."""
+Ranking = Search | Mapping[str, Any] | None
+"""The options of `Search`. A stream may be just a field's name, and any query that it has is replaced."""
+
+
+def resolve(ranking: Ranking, schema: Schema, queries: Sequence[Query]) -> Options:
+    """Check a ranking. One without streams searches every field that all the queries can."""
+    if not isinstance(ranking, Search | Mapping | None):
+        raise InvalidRequest(f"a ranking is a Search or a dict of its options, not {shown(ranking)}")
+    options = ranking.plain() if isinstance(ranking, Search) else dict(ranking or {})
+    for name in ("offset", "after"):
+        if options.get(name):
+            raise InvalidRequest(f"a ranking is judged from its first hit, so it takes no {name}")
+    streams = options.get("streams")
+    if streams is None:
+        streams = [field.name for field in schema.searchable if any(query.can_search(field) for query in queries)]
+        if not streams:
+            searchable = ", ".join(field.name for field in schema.searchable) or "none"
+            raise InvalidRequest(f"the queries hold nothing to search this collection's fields with ({searchable})")
+    if isinstance(streams, list | tuple):
+        streams = list(map(_without_query, streams))
+    request = Search.parse(options | {"streams": streams})
+    plan_search(request, schema)
+    return as_options(request)
+
+
+def _without_query(stream: Any) -> Any:
+    stream = {"field": stream} if isinstance(stream, str) else stream.plain() if isinstance(stream, Model) else stream
+    return stream | {"query": None} if isinstance(stream, dict) else stream
+
+
+def as_options(request: Search) -> Options:
+    options: Options = _with_lists(request.model_dump(exclude_unset=True, exclude={"streams", "filter_params"}))
+    streams = [_with_lists(stream.model_dump(exclude_unset=True, exclude={"query"})) for stream in request.streams]
+    options["streams"] = [own | {"query": stream.query} for own, stream in zip(streams, request.streams, strict=True)]
+    return options | ({"filter_params": request.filter_params} if request.filter_params else {})
+
+
+def _with_lists(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _with_lists(item) for name, item in value.items() if item is not None}
+    return list(map(_with_lists, value)) if isinstance(value, tuple) else value
+
+
+def levels(options: Options) -> list[Options]:
+    """Return the parts of a request that may hold rules, in the order in which those run."""
+    return [*options["streams"], options, *([options["fusion"]] if "fusion" in options else [])]
+
+
+def boost_functions(options: Options) -> Iterator[tuple[Options, Options]]:
+    """Yield each boost function, after the boost that holds it."""
+    for level in levels(options):
+        for function in level["boost"]["functions"] if "boost" in level else ():
+            yield level["boost"], function
+
+
+def copied(options: Options) -> Options:
+    """Copy the structure, but not the queries or the filter's values."""
+
+    def copy(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {name: item if name in ("query", "filter_params") else copy(item) for name, item in value.items()}
+        return list(map(copy, value)) if isinstance(value, list) else value
+
+    result: Options = copy(options)
+    return result
+
+
+class Pins:
+    """Fixes what would otherwise differ from one search to the next: fresh seeds, "now", and default stream limits."""
+
+    def __init__(self) -> None:
+        self._seed, self._now = fresh_seed(), datetime.now(UTC)
+
+    def __call__(self, options: Options, schema: Schema) -> Options:
+        plan, pinned = plan_search(Search.parse(options), schema), copied(options)
+        for _, function in boost_functions(pinned):
+            if "random_score" in function:
+                function["random_score"].setdefault("seed", self._seed)
+        for level in levels(pinned):
+            if level.get("decay", {}).get("origin") == "now":
+                level["decay"]["origin"] = self._now
+        if plan.fusion:
+            # Otherwise asking for more hits would deepen the streams, and so change the top of the ranking.
+            for stream, planned in zip(pinned["streams"], plan.streams, strict=True):
+                stream["limit"] = planned.scan.k
+        return pinned
+
+
+def both(one: str | None, other: str | None) -> str | None:
+    """Join two filters, either of which may be blank."""
+    present = [text for text in (one, other) if text and text.strip()]
+    return " and ".join(f"({text})" for text in present) if len(present) > 1 else next(iter(present), None)
+
+
+def request_for(options: Options, query: Query, schema: Schema) -> Options:
+    streams = [stream | {"query": query.for_field(schema[stream["field"]])} for stream in options["streams"]]
+    return (
+        options | {"streams": streams} | ({"filter": both(options.get("filter"), query.filter)} if query.filter else {})
+    )
+
+
+def run(collection: Collection, options: Options, queries: Iterable[Query]) -> list[Hits]:
+    """Search for every query. A measure over only those that succeeded would mislead, so one failure fails all."""
+    queries = list(queries)
+    results = collection.search_many(request_for(options, query, collection.schema) for query in queries)
+    for query, hits in zip(queries, results, strict=True):
+        if hits.error:
+            raise type(hits.error)(f"query {shown(query.id)}: {hits.error}")
+    return results

@@ -1,0 +1,143 @@
+"""Explanations for people: as lines of text, and as parts that add up to the score."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+from segrank.ranking.errors import InvalidRequest
+from segrank.ranking.schema import Schema
+
+Explanation = dict[str, Any]
+
+_TERMS_SHOWN = 12
+
+
+def label_field(schema: Schema) -> str | None:
+    """Return the field by which a person would most likely know a row."""
+    texts = [field.name for field in schema.fields if field.kind == "string" and field.name != schema.key]
+    return next((name for name in texts if name.lower() in ("title", "name", "headline")), next(iter(texts), None))
+
+
+def _number(value: Any) -> str:
+    return "null" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)
+
+
+def _reading(rule: Explanation) -> str:
+    return f"{rule['field']} = {_number(rule['field_value']).removesuffix('+00:00').removesuffix('T00:00:00')}"
+
+
+def _function_name(fired: Explanation) -> str:
+    name: str = (
+        fired["name"] or fired["filter"] or fired.get("field") or ("random" if "random" in fired else "every row")
+    )
+    return name
+
+
+def _function_line(fired: Explanation) -> str:
+    facts = [fired["name"] and fired["filter"], "field" in fired and _reading(fired), "random" in fired and "random"]
+    known = ", ".join(fact for fact in facts if fact and fact != _function_name(fired))
+    return f"{_function_name(fired)} gives {_number(fired['value'])}" + (f" ({known})" if known else "")
+
+
+def _rule_lines(steps: Iterable[Explanation]) -> Iterator[str]:
+    for step in steps:
+        before, value, score = (_number(step[name]) for name in ("input", "value", "score"))
+        if step["normalized_by"]:
+            yield f"normalised by {step['normalized_by']} to {before}"
+        if step["rule"] == "decay":
+            factor = value if step["input"] >= 0 else f"(2 − {value})"
+            yield f"{step['function']} decay at {_reading(step)}: {before} × {factor} = {score}"
+        elif step["fired"]:
+            fold = f", the {'sum' if step['function_mode'] == 'sum' else 'product'} of" if step["fired"][1:] else ""
+            yield f"boost: {before} {'+' if step['boost_mode'] == 'sum' else '×'} {value} = {score}{fold}"
+            yield from (f"  {_function_line(fired)}" for fired in step["fired"])
+        else:
+            yield "boost: no function matches"
+
+
+def _share_line(story: Explanation, fusion: Explanation) -> str:
+    score, best, worst = (_number(story[name]) for name in ("score", "best", "worst"))
+    if fusion["reranker"] == "rrf":
+        how = f"1 / ({_number(fusion['k'])} + {story['rank']})"
+    elif fusion["norm_score"] == "minmax":
+        how = f"{_number(story['normalized'])} (min-max of {score} between {worst} and {best})"
+    else:
+        mapped = f" ({score} normalised by {story['metric']})" if story["normalized"] != story["score"] else ""
+        how = f"{_number(story['normalized'])}{mapped}"
+    return f"adds {_number(story['weight'])} × {how} = {_number(story['share'])}"
+
+
+def _stream_lines(story: Explanation, fusion: Explanation | None) -> Iterator[str]:
+    if terms := sorted((story["terms"] or {}).items(), key=lambda term: -abs(term[1])):
+        listed = [f"{term} {_number(share)}" for term, share in terms[:_TERMS_SHOWN]]
+        if rest := terms[_TERMS_SHOWN:]:
+            listed.append(f"{len(rest)} more {_number(sum(share for _, share in rest))}")
+        yield f"terms: {' + '.join(listed)}"
+    yield from _rule_lines(story["rules"])
+    if fusion:
+        yield _share_line(story, fusion)
+
+
+def explanation_lines(explanation: Explanation) -> list[str]:
+    """Return the steps from each stream's raw score to the final one."""
+    lines, fusion = [], explanation["fusion"]
+    for story in explanation["streams"]:
+        rank = f", rank {story['rank']}" if story["rank"] else ""
+        lines.append(f"{story['field']}: {story['metric']} {_number(story['raw'])}{rank}")
+        lines += [f"  {line}" for line in _stream_lines(story, fusion)]
+    if fusion:
+        shares = [_number(story["share"]) for story in explanation["streams"]]
+        total = f"{' + '.join(shares)} = " if len(shares) > 1 else ""
+        lines.append(f"{fusion['reranker']} fusion: {total}{_number(fusion['fused'])}")
+        lines += [f"  {line}" for line in _rule_lines(fusion["rules"])]
+    if rescored := explanation.get("rescored"):
+        lines.append(
+            f"rescored from {_number(rescored['input'])} at rank {rescored['rank']} to {_number(explanation['score'])}"
+        )
+    return [*lines, f"segment {explanation['segment']}, worker {explanation['worker']}"]
+
+
+def render(explanation: Explanation | None) -> str:
+    """Return a hit's explanation as text."""
+    if explanation is None:
+        raise InvalidRequest("this hit has no explanation; search with explain=True")
+    return "\n".join(explanation_lines(explanation))
+
+
+class Part(NamedTuple):
+    """`kind` is "stream", "boost" or "decay". A rule's `value` is what it added to the score, or took from it."""
+
+    label: str
+    kind: str
+    value: float
+
+
+def _rule_parts(steps: Iterable[Explanation]) -> Iterator[Part]:
+    for step in steps:
+        if step["score"] != step["input"]:
+            names = map(_function_name, step["fired"]) if step["rule"] == "boost" else [f"decay on {step['field']}"]
+            yield Part(", ".join(names), step["rule"], step["score"] - step["input"])
+
+
+def score_parts(explanation: Explanation) -> list[Part]:
+    """Split a score into parts that add up to it. A rule inside a fused stream is part of that stream's share."""
+    if fusion := explanation["fusion"]:
+        streams = [Part(story["field"], "stream", story["share"]) for story in explanation["streams"]]
+        return [*streams, *_rule_parts(fusion["rules"])]
+    (story,) = explanation["streams"]
+    # What ran before the score was normalised is on another scale.
+    start = max((at for at, step in enumerate(story["rules"]) if step["normalized_by"]), default=0)
+    steps = story["rules"][start:]
+    return [Part(story["field"], "stream", steps[0]["input"] if steps else story["raw"]), *_rule_parts(steps)]
+
+
+def fired_rules(explanation: Explanation) -> list[str]:
+    """Name each rule that acted on a hit, with its value."""
+    holders = [*explanation["streams"], *filter(None, [explanation["fusion"]])]
+    found = []
+    for step in (step for holder in holders for step in holder["rules"]):
+        if step["rule"] == "decay":
+            found += [f"decay on {step['field']} ×{step['value']:.3g}"] * (step["value"] != 1)
+        for fired in step.get("fired", ()):
+            value = f"{fired['value']:+.3g}" if step["boost_mode"] == "sum" else f"×{fired['value']:.3g}"
+            found.append(f"{_function_name(fired)} {value}")
+    return list(dict.fromkeys(found))

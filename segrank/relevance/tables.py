@@ -1,0 +1,95 @@
+"""Queries and judgments as tables, whatever they were saved as."""
+
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+from segrank.client.hits import records
+from segrank.ranking.errors import InvalidData, InvalidRequest
+from segrank.ranking.schema import Schema
+
+if TYPE_CHECKING:
+    from segrank.ingest.files import File
+
+QUERY_ID = ("query_id", "qid", "queryid", "q_id", "topic_id", "topic")
+
+_HEAD_LINES = 8
+
+
+class Sheet:
+    """Rows as dicts, with the columns found under any of their usual names. `text_columns` are never numbers."""
+
+    def __init__(self, data: Any, what: str, text_columns: Sequence[str], **read_options: Any) -> None:
+        from segrank.ingest import Source
+
+        self.name = os.fspath(data) if isinstance(data, str | os.PathLike) else f"the {what}"
+        self._source = Source(data, **read_options)
+        self._fields, self._table = self._source.read(dict.fromkeys(text_columns, "string"))
+        self.columns: list[str] = self._table.column_names
+        self.locate: Callable[[int], str] = self._source.locate
+
+    def find(self, *names: str) -> str | None:
+        from segrank.ingest import find_column
+
+        return find_column(self.columns, *names)
+
+    def require(self, what: str, names: Sequence[str]) -> str:
+        if (found := self.find(*names)) is None:
+            raise InvalidData(
+                f"{self.name} has no column for the {what}: it has {', '.join(self.columns[:20])}; "
+                f"name one {' or '.join(names[:3])}"
+            )
+        return found
+
+    def values(self, column: str | None) -> list[Any]:
+        """Return a column's values, or nulls for a column that was not found."""
+        if column is None:
+            return [None] * self._table.num_rows
+        schema = Schema.model_construct(key="", fields=tuple(self._fields), dynamic=False)
+        return [row[column] for row in records(self._table.select([column]), schema)]
+
+
+class TextFile:
+    """One text file, for the layouts that have no header and so are no table until they are recognised."""
+
+    def __init__(self, file: "File", encoding: str) -> None:
+        self.name, self.path, self.suffix = file.name, file.path, file.suffix
+        self.is_json = file.format() == "json"
+        self._file, self._encoding = file, encoding
+        self.head = [line for _, line in islice(self.lines(), _HEAD_LINES)]
+        if not self.head:
+            raise InvalidData(f"{self.name} is empty")
+
+    @classmethod
+    def open(cls, data: Any, read_options: dict[str, Any]) -> "TextFile | None":
+        """Return None unless `data` names one text file, and the options leave its layout open."""
+        from segrank.ingest import ReadOptions
+        from segrank.ingest.files import find_files
+
+        encoding = ReadOptions(**read_options).encoding
+        if not isinstance(data, str | os.PathLike) or read_options.keys() - {"encoding"}:
+            return None
+        if data == "-" or (os.path.exists(data) and not (os.path.isfile(data) or os.path.isdir(data))):  # noqa: PTH110, PTH112, PTH113
+            raise InvalidRequest("queries and judgments are read from files, not from a pipe")
+        first, *others = find_files(data)
+        return None if others or first.format() in ("parquet", "arrow") else cls(first, encoding)
+
+    def lines(self) -> Iterator[tuple[int, str]]:
+        """Yield the lines that are not blank, numbered."""
+        with self._file.text(self._encoding) as text:
+            yield from ((number, line.strip()) for number, line in enumerate(text, 1) if line.strip())
+
+    def starts_like(self, pattern: str) -> bool:
+        return all(re.fullmatch(pattern, line) for line in self.head)
+
+    def as_mapping(self) -> dict[str, Any] | None:
+        """Return the file's content if it is one JSON object."""
+        from segrank.ingest.jsonrows import json_values
+
+        if not (self.is_json and self.head[0].startswith("{")):
+            return None
+        with self._file.text(self._encoding) as text:
+            values = [value for _, value, _ in islice(json_values(text, self.name), 2)]
+        return values[0] if len(values) == 1 else None
