@@ -1,6 +1,7 @@
 """The next version of a collection, while it is being put together."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -77,6 +78,8 @@ class Draft:
         self.next_id = base.next_id
         self.entries = dict(base.by_name)
         self.receipts: dict[str, Any] = {}
+        self.added: pa.Table | None = None
+        """Rows for `finish` to write."""
         self.written: list[str] = []
         """The files made for this draft alone."""
         self.must_commit = False
@@ -119,14 +122,23 @@ class Draft:
         entry = write_segment(self.store, self._new_file("segment"), self.schema, table)
         self.entries[entry.name] = entry
 
+    def _write_files(self) -> dict[str, Part]:
+        """Write the added rows and, as one file, the changed bitmaps. Returns where each bitmap is."""
+        bitmaps = {name: _bitmap(dead) for name, dead in self._killed.items() if name in self.entries}
+        if self.added is None:
+            return write_parts(self.store, self._new_file("deletions"), bitmaps) if bitmaps else {}
+        # Each file mostly waits for the disk, so the two wait together.
+        with ThreadPoolExecutor(1, thread_name_prefix="segrank-deletions") as beside:
+            parts = beside.submit(write_parts, self.store, self._new_file("deletions"), bitmaps) if bitmaps else None
+            self.write(self.added)
+        return parts.result() if parts else {}
+
     def finish(self) -> Manifest | None:
-        """Write the changed deletion bitmaps, as one file. Returns None if there is nothing to commit."""
-        entries = {name: entry for name, entry in self.entries.items() if entry.live}
-        bitmaps = {name: _bitmap(dead) for name, dead in self._killed.items() if name in entries}
-        if bitmaps:
-            for name, part in write_parts(self.store, self._new_file("deletions"), bitmaps).items():
-                entries[name] = entries[name]._replace(deletions=part)
-                self._opened.remember(entries[name], self._killed[name])
+        """Write what is still in memory. Returns None if there is nothing to commit."""
+        self.entries = entries = {name: entry for name, entry in self.entries.items() if entry.live}
+        for name, part in self._write_files().items():
+            entries[name] = entries[name]._replace(deletions=part)
+            self._opened.remember(entries[name], self._killed[name])
         base, state = self.base, (self.schema, tuple(entries.values()), self.segment_rows, self.next_id)
         if not self.must_commit and state == (base.schema, base.segments, base.segment_rows, base.next_id):
             return None

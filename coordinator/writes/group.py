@@ -85,5 +85,5 @@ def apply_writes(
         tables = [draft.live_rows(name) for name in folded]
         for name in folded:
             del draft.entries[name]
-        draft.write(concat_rows(draft.schema, [*tables, added]) if folded else added)
+        draft.added = concat_rows(draft.schema, [*tables, added]) if folded else added
     return outcomes
