@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
+from segrank.coordinator.admission import Backlog
 from segrank.ranking.errors import Overloaded
 
 Item = TypeVar("Item")
@@ -18,6 +19,7 @@ Result = TypeVar("Result")
 class _Caller(Generic[Item, Result]):
     items: Sequence[Item]
     done: asyncio.Future[list[Result | Exception]]
+    arrived: float
 
 
 class Batcher(Generic[Item, Result]):
@@ -44,7 +46,7 @@ class Batcher(Generic[Item, Result]):
         self._waiting: deque[_Caller[Item, Result]] = deque()
         self._runners: set[asyncio.Task[None]] = set()
         self._active = 0
-        self._item_s = 0.0
+        self._backlog = Backlog()
         self.queued = 0
 
     def submit(self, items: Sequence[Item], within_s: float = math.inf) -> asyncio.Future[list[Result | Exception]]:
@@ -53,12 +55,14 @@ class Batcher(Generic[Item, Result]):
         Raises `Overloaded` if the queue is full, or so long that waiting would use up half of `within_s`.
         """
         full = self._max_queued is not None and self.queued and self.queued + len(items) > self._max_queued
-        if full or (self.queued >= self._max_batch and self.queued * self._item_s > within_s / 2):
-            raise Overloaded(f"{self.queued} requests are already waiting; retry later or add workers")
+        if full or self._backlog.is_too_long(self.queued, within_s):
+            raise Overloaded("too many requests are already waiting; retry later or add workers")
         loop = asyncio.get_running_loop()
-        caller: _Caller[Item, Result] = _Caller(items, loop.create_future())
+        caller: _Caller[Item, Result] = _Caller(items, loop.create_future(), time.monotonic())
         self._waiting.append(caller)
         self.queued += len(items)
+        if not self._active:
+            self._backlog = Backlog()
         if self._active < self._in_flight:
             self._active += 1
             runner = loop.create_task(self._drain())
@@ -85,13 +89,12 @@ class Batcher(Generic[Item, Result]):
                 if not (callers := self._next_batch()):
                     break
                 items = [item for caller in callers for item in caller.items]
-                started = time.monotonic()
+                batch = self._backlog.start(callers[0].arrived, len(items))
                 try:
                     results = list(await self._run(items))
                 except Exception as error:
                     results = [error] * len(items)
-                if 2 * len(items) > self._max_batch:
-                    self._item_s = (time.monotonic() - started) / len(items) / self._in_flight
+                self._backlog.finish(batch, results)
                 start = 0
                 for caller in callers:
                     if not caller.done.cancelled():
