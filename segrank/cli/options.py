@@ -6,7 +6,7 @@ A parameter whose type is one of these dataclasses stands for all of its flags.
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -68,10 +68,11 @@ def open_collection(folder: str, workers: int = 0, address: str | None = None) -
         yield db[name]
 
 
-def listed(values: Iterable[str] | None, whole: Iterable[str] = ()) -> list[str]:
-    """Flatten a flag that may be repeated or hold a list with commas. Names in `whole` are never split."""
-    parts = (part for value in values or () for part in ([value] if value in whole else value.split(",")))
-    return [part.strip() for part in parts if part.strip()]
+def listed(values: Iterable[str] | None, names: Sequence[str] = ()) -> list[str]:
+    """Flatten a flag that may be repeated or hold a list with commas. `names` match in any case and stay whole."""
+    parts = (part.strip() for value in values or () for part in ([value] if value in names else value.split(",")))
+    by_case = {name.casefold(): name for name in names}
+    return [part if part in names else by_case.get(part.casefold(), part) for part in parts if part]
 
 
 def pairs(values: Iterable[str] | None, flag: str, value_optional: bool = False) -> dict[str, str]:
@@ -153,7 +154,7 @@ class RuleFlags:
 
     def over(self, request: dict[str, Any]) -> dict[str, Any]:
         """Return a request in which each flag that was given takes the place of the option of its name."""
-        given = {"filter": self.filter, "limit": self.limit, "offset": self.offset}
+        given: dict[str, Any] = {"filter": self.filter, "limit": self.limit, "offset": self.offset}
         given |= {"boost": self._boost(), "decay": self._decay(), "fusion": self._fusion()}
         merged = request | {name: value for name, value in given.items() if value is not None}
         if params := filter_params(self.param):
@@ -198,11 +199,13 @@ class ReadFlags:
     columns: Annotated[list[str] | None, Option(metavar="A,B", help="Column names, if there is no header.")] = None
     exclude: Annotated[list[str] | None, Option(metavar="A,B", help="Columns to leave out.")] = None
     decimal: Annotated[str | None, Option(metavar="MARK", help="The decimal mark: '.' or ','.")] = None
-    date_format: Annotated[str | None, Option(metavar="FORMAT", help="As for strptime, such as '%d/%m/%Y'.")] = None
+    date_format: Annotated[
+        str | None, Option(metavar="FORMAT", help="Such as '%d/%m/%Y'; or excel, unix, unix_ms.")
+    ] = None
     null: Annotated[list[str] | None, Option(metavar="TEXT", help="A cell that means no value. Repeatable.")] = None
 
     def options(self) -> dict[str, Any]:
         """Return the keywords of `ingest.Source`."""
         given = asdict(self) | {"columns": listed(self.columns), "exclude": listed(self.exclude)}
-        given |= {"nulls": given.pop("null"), "quotes": not given.pop("no_quotes")}
+        given |= {"nulls": given.pop("null"), "quotes": False if given.pop("no_quotes") else None}
         return {name: value for name, value in given.items() if value not in (None, [])}

@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, SupportsInt, TypeAlias
 
 import pyarrow as pa
 
@@ -24,7 +24,7 @@ class BadValue(Exception):
     In `reason`, FIELD after an option stands for the field's name.
     """
 
-    def __init__(self, row: int, reason: str) -> None:
+    def __init__(self, row: SupportsInt, reason: str) -> None:
         self.row, self.reason = int(row), reason
 
 
@@ -34,7 +34,7 @@ class Place(NamedTuple):
     label: str
     numbers: Sequence[int]
 
-    def __call__(self, row: int) -> str:
+    def __call__(self, row: int, /) -> str:
         return f"{self.label} {self.numbers[row]}"
 
 

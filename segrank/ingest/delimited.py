@@ -5,15 +5,14 @@ and reads the rest of a file into one cell after an unclosed one.
 """
 
 import csv
-import logging
 import re
 import unicodedata
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, suppress
 from functools import cached_property
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -21,7 +20,9 @@ import pyarrow.compute as pc
 from segrank.ingest.batch import BATCH_BYTES, BATCH_ROWS, Batch, first_true, place
 from segrank.ingest.files import FileInput
 from segrank.ingest.inputs import check_names
+from segrank.ingest.options import ReadOptions
 from segrank.ingest.spelling import NUMBER, matches, without
+from segrank.ingest.survey import notes
 from segrank.ranking.errors import InvalidData, shown
 
 _SAMPLE_ROWS = 50
@@ -43,14 +44,21 @@ def _filled(cells: list[str]) -> int:
     return sum(1 for cell in cells if cell.strip())
 
 
+def _batch_rows(rows: int, size_bytes: int) -> int:
+    return max(1, min(BATCH_ROWS, rows * BATCH_BYTES // (size_bytes + 1)))
+
+
 class DelimitedInput(FileInput):
+    takes_options = frozenset(ReadOptions.model_fields)
+
     def batches(self) -> Iterator[Batch]:
         self.spelling.cells = True
         self.spelling.point_is_likely = self._delimiter != ";"
         header, width = self._header, len(self._header.names)
         rows: list[list[str]] = []
         numbers: list[int] = []
-        limit, started = 64, False
+        sampled = [sum(map(len, cells)) for _, cells in self._sample(self._delimiter)]
+        limit, started = _batch_rows(len(sampled), sum(sampled)), False
         for number, cells in self._data_rows(header.row):
             if len(cells) != width:
                 cells = self._fit(number, cells, width)
@@ -58,15 +66,15 @@ class DelimitedInput(FileInput):
             numbers.append(number)
             if len(rows) == limit:
                 yield (batch := self._batch(rows, numbers))
-                limit = max(1, min(BATCH_ROWS, len(rows) * BATCH_BYTES // (batch.size_bytes + 1)))
+                limit = _batch_rows(len(rows), batch.size_bytes)
                 rows, numbers, started = [], [], True
         if rows or not started:
             yield self._batch(rows, numbers)
 
-    def _rows(self, delimiter: str, strict: bool = True) -> Iterator[Row]:
+    def _rows(self, delimiter: str, strict: bool = True) -> Generator[Row, None, None]:
         """Yield the rows that are not blank."""
         csv.field_size_limit(max(csv.field_size_limit(), _MAX_CELL_CHARS))
-        quoting = csv.QUOTE_MINIMAL if self.options.quotes else csv.QUOTE_NONE
+        quoting: Any = csv.QUOTE_MINIMAL if self.options.quotes else csv.QUOTE_NONE
         skipped, number = self.options.skip_rows or 0, 0
         with self.file.text(self.options.encoding, newline="") as text:
             lines = islice(text, skipped, None)
@@ -82,7 +90,7 @@ class DelimitedInput(FileInput):
                 ) from None
 
     def _sample(self, delimiter: str) -> list[Row]:
-        with closing(self._rows(delimiter, strict=False)) as rows:  # type: ignore[type-var]
+        with closing(self._rows(delimiter, strict=False)) as rows:
             return list(islice(rows, _SAMPLE_ROWS))
 
     @cached_property
@@ -102,8 +110,8 @@ class DelimitedInput(FileInput):
             common = max(widths.count(found) for found in {width, *widths} - {1})
             return widths[:1] == [width] and 2 * widths.count(width) >= len(widths), common / max(len(widths), 1)
 
-        is_tsv = (self.options.format or self.file.format()) == "tsv"
-        return max("\t,;|" if is_tsv else ",\t;|", key=fitness)
+        # In a tie the comma is the one more likely to be text, or a decimal mark.
+        return max("\t;,|", key=fitness)
 
     @cached_property
     def _header(self) -> Header:
@@ -118,10 +126,7 @@ class DelimitedInput(FileInput):
         start = 0 if self.options.skip_rows is not None else self._title_rows(sample)
         number, cells = sample[start]
         if start and not sample[start - 1][1][0].startswith("sep="):
-            logging.getLogger("segrank.ingest").warning(
-                "%s: row %d is read as the header, and what is above it is skipped; --skip-rows says otherwise",
-                *(self.name, number),
-            )
+            notes.warning(f"{self.name}: the header is taken to be row {number}; --skip-rows says otherwise")
         names = [unicodedata.normalize("NFC", cell.strip()) for cell in cells]
         if matches(pa.array(names, pa.string()), NUMBER).true_count * 2 >= len(names) and (
             self.options.skip_rows is None

@@ -6,6 +6,7 @@ import os
 import shutil
 import sys
 import tempfile
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
@@ -39,11 +40,14 @@ class File:
         self.compression = _COMPRESSIONS.get(self.path.suffix.lower())
         self.suffix = (Path(self.path.stem) if self.compression else self.path).suffix.lower()
         if path == "-" or not self.path.is_file():
-            self._folder = tempfile.TemporaryDirectory(prefix="segrank-")
-            self.path = Path(self._folder.name, "input")
-            with self.reading(), nullcontext(sys.stdin.buffer) if path == "-" else Path(path).open("rb") as pipe:
-                with self.path.open("wb") as copy:
-                    shutil.copyfileobj(pipe, copy)
+            self.path = Path(tempfile.mkdtemp(prefix="segrank-"), "input")
+            weakref.finalize(self, shutil.rmtree, self.path.parent, ignore_errors=True)
+            with (
+                self.reading(),
+                nullcontext(sys.stdin.buffer) if path == "-" else Path(path).open("rb") as pipe,
+                self.path.open("wb") as copy,
+            ):
+                shutil.copyfileobj(pipe, copy)
 
     @contextmanager
     def reading(self) -> Iterator[None]:
@@ -86,6 +90,8 @@ def find_files(given: str | os.PathLike[str]) -> list[File]:
         if files := [file for file in found if file.suffix in _FORMATS]:
             return files
         raise InvalidData(f"the folder {name} holds no Parquet, Arrow, JSON or CSV file")
+    if "://" in name:
+        raise InvalidData(f"cannot read {name}: only local files are read, so download it first")
     if name == "-" or (name and path.exists()):
         return [File(name if name == "-" else str(path))]
     if matched := sorted(filter(os.path.isfile, glob.glob(str(path), recursive=True))):  # noqa: PTH207
@@ -95,6 +101,8 @@ def find_files(given: str | os.PathLike[str]) -> list[File]:
 
 
 class FileInput(Input):
+    takes_options = Input.takes_options | {"format"}
+
     def __init__(self, file: File, options: ReadOptions) -> None:
         super().__init__(options)
         self.file, self.name = file, file.name

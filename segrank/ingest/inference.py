@@ -106,8 +106,8 @@ def infer_fields(tallies: dict[str, Tally], options: SchemaOptions, key: str | N
             kind, argument = "sparse" if tally.shapes["sparse"] + tally.shapes["empty"] else "dense", None
         else:
             kind, argument = tally.kind()
-            if kind == "string" and name != key:
-                tally.note_numbers_kept_as_text()
+            if name != key:
+                tally.note_surprises()
         if name == key and kind == "float" and name not in types:
             # pandas writes 1.0 for 1 once a column has had a gap. A real fraction is refused with its row.
             kind = "int"
@@ -126,7 +126,7 @@ def infer_fields(tallies: dict[str, Tally], options: SchemaOptions, key: str | N
 
 
 def _text_kind(tally: Tally) -> str:
-    if tally.shapes["list"] + tally.shapes["object"] + tally.shapes["sparse"] > tally.shapes.total() / 2:
+    if tally.is_mostly_nested:
         raise InvalidData(f"{tally.name!r} holds lists or objects, and only text can be searched by words or embedded")
     return "string"
 

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
 from typing import IO, Any
 
+import numpy as np
 import pyarrow as pa
 
 from segrank.ingest.batch import BATCH_BYTES, BATCH_ROWS, Batch, Column, Place, Records
@@ -23,6 +24,7 @@ class Input:
     """
 
     name = "the data"
+    takes_options = frozenset({"exclude", "decimal", "date_format", "nulls"})
     rows: int | None = None
     typed = False
 
@@ -43,7 +45,10 @@ def check_names(names: Sequence[str], where: str) -> None:
             raise InvalidData(f"{where} has {count} columns named {shown(name)}")
 
 
-def _decoded(column: pa.Array) -> pa.Array:
+def _decoded(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """Return one plain array, whatever encoding or wrapper the values came in."""
+    if isinstance(column, pa.ChunkedArray):
+        column = column.combine_chunks()
     if isinstance(column.type, pa.BaseExtensionType) and column.type != pa.uuid():
         column = column.storage
     if pa.types.is_dictionary(column.type):
@@ -106,7 +111,7 @@ class FrameInput(Input):
         if series.dtype == object:
             return list(series)
         try:
-            return _decoded(pa.chunked_array(pa.array(series)).combine_chunks())
+            return _decoded(pa.array(series))
         except pa.ArrowException:
             return list(series)
 
@@ -133,6 +138,36 @@ class ListInput(Input):
 
     def batches(self) -> Iterator[Batch]:
         return _item_batches(self._items)
+
+
+class ColumnsInput(Input):
+    """A dict of equally long lists or arrays. A matrix is a column of vectors."""
+
+    def __init__(self, columns: Mapping[str, Any], options: ReadOptions) -> None:
+        super().__init__(options)
+        self._columns, self.rows = columns, len(next(iter(columns.values())))
+
+    @staticmethod
+    def fits(data: Mapping[Any, Any]) -> bool:
+        columns = (list, range, np.ndarray, pa.Array, pa.ChunkedArray)
+        are_columns = all(isinstance(value, columns) and getattr(value, "ndim", 1) for value in data.values())
+        return are_columns and len(data) > 1 and len({len(value) for value in data.values()}) == 1
+
+    def batches(self) -> Iterator[Batch]:
+        for start in range(0, self.rows or 1, BATCH_ROWS):
+            columns = {
+                str(name): self._column(held[start : start + BATCH_ROWS]) for name, held in self._columns.items()
+            }
+            yield Batch(columns, Place("row", range(start + 1, min(start + BATCH_ROWS, self.rows or 0) + 1)))
+
+    @staticmethod
+    def _column(values: Any) -> Column:
+        if isinstance(values, np.ndarray) and values.dtype.kind in "fiu" and values.ndim <= 2 and values.size:
+            flat = pa.array(values.ravel())
+            return flat if values.ndim == 1 else pa.FixedSizeListArray.from_arrays(flat, values.shape[1])
+        if isinstance(values, pa.Array | pa.ChunkedArray):
+            return _decoded(values)
+        return list(values)
 
 
 class IteratorInput(Input):
@@ -163,9 +198,9 @@ class IteratorInput(Input):
 
 
 def memory_input(data: Any, options: ReadOptions) -> Input:
-    """A dict is one row."""
+    """A dict is one row, unless all its values are columns."""
     if isinstance(data, Mapping):
-        return ListInput([data], options)
+        return ColumnsInput(data, options) if ColumnsInput.fits(data) else ListInput([data], options)
     if isinstance(data, list | tuple):
         return ListInput(data, options)
     if isinstance(data, pa.RecordBatchReader):

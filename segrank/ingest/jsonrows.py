@@ -27,6 +27,8 @@ Row = tuple[int, Any, int]
 
 
 class JsonInput(FileInput):
+    takes_options = FileInput.takes_options | {"encoding"}
+
     def batches(self) -> Iterator[Batch]:
         with self.file.text(self.options.encoding) as text:
             is_array = text.read(4096).lstrip().startswith("[")

@@ -3,7 +3,9 @@
 import ast
 import json
 import math
+import re
 import sys
+import warnings
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import date, datetime, time
@@ -17,14 +19,21 @@ import pyarrow.compute as pc
 from pydantic_core import from_json
 
 from segrank.ingest.batch import BadValue, Column, first_true, is_list, is_number, is_text, values_of
-from segrank.ingest.spelling import TIMESTAMP, Spelling, without
+from segrank.ingest.spelling import TIMESTAMP, Spelling, checked_time, without
 from segrank.ranking.errors import shown
 from segrank.ranking.times import parse_time
 
 NONE = type(None)
 _TYPES = {"bool": pa.bool_(), "int": pa.int64(), "float": pa.float64(), "string": pa.large_string()}
-_NATIVE = {"bool": {bool, NONE}, "int": {int, NONE}, "float": {float, int, NONE}, "string": {str, NONE}}
+_NATIVE: dict[str, set[type]] = {
+    "bool": {bool, NONE},
+    "int": {int, NONE},
+    "float": {float, int, NONE},
+    "string": {str, NONE},
+}
 _EXPECTED = {"bool": "true or false", "int": "a whole number", "float": "a number", "string": "text"}
+_EXACT_IN_FLOAT = 2**53
+_UNSEPARATED = re.compile(r"""('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[\w.]+)(\s+(?=['"\w.-]))?""")
 _FAILURES = (pa.ArrowException, OverflowError, UnicodeError)
 
 
@@ -67,15 +76,34 @@ def to_scalars(column: Column, kind: str, spelling: Spelling) -> pa.Array:
     if is_text(column.type) and (kind in ("string", "timestamp") or spelling.lenient):
         column = _from_text(spelling.without_nulls(column.cast(pa.large_string())), kind, spelling)
     elif kind == "timestamp" and (pa.types.is_timestamp(column.type) or pa.types.is_date(column.type)):
-        column = column.cast(TIMESTAMP, safe=False)
+        column = _timestamps(column)
     elif kind == "float" and column.type == pa.float32():
         column = column.cast(pa.string()).cast(pa.float64())
-    elif kind in ("int", "float") and is_number(column.type) and column.type != pa.float16():
+    elif kind in ("int", "float") and is_number(column.type) and _casts_exactly(column, kind):
         with suppress(pa.ArrowInvalid):
             column = column.cast(_TYPES[kind])
     if column.type != _TYPES.get(kind, TIMESTAMP):
         return _from_values(values_of(column), kind, spelling)
     return _finite(column) if kind == "float" else column
+
+
+def _casts_exactly(numbers: pa.Array, kind: str) -> bool:
+    if numbers.type == pa.float16():
+        return False
+    may_be_rounded = kind == "int" and pa.types.is_floating(numbers.type)
+    return not may_be_rounded or (pc.max(pc.abs(numbers)).as_py() or 0) <= _EXACT_IN_FLOAT
+
+
+def _timestamps(times: pa.Array) -> pa.Array:
+    """Nanoseconds are cut off."""
+    unit = getattr(times.type, "unit", "ms")
+    counts = times.cast(pa.timestamp(unit, getattr(times.type, "tz", None)), safe=False).view(pa.int64())
+    for extreme in filter(None, pc.min_max(counts).as_py().values()):
+        try:
+            checked_time(extreme * {"s": 10**6, "ms": 10**3, "us": 1, "ns": 1e-3}[unit])
+        except ValueError as error:
+            raise BadValue(counts.index(extreme).as_py(), str(error)) from None
+    return times.cast(TIMESTAMP, safe=False)
 
 
 def _finite(numbers: pa.Array) -> pa.Array:
@@ -105,7 +133,7 @@ def _from_values(values: list[Any], kind: str, spelling: Spelling) -> pa.Array:
         texts = each(values, lambda value: _storable(value) if isinstance(value, str) else None)
         parsed = to_scalars(pa.array(texts, pa.large_string()), kind, spelling)
         values = [None if isinstance(value, str) else value for value in values]
-    array = pa.array(each(values, lambda value: _one(value, kind, spelling.lenient)), _TYPES.get(kind, TIMESTAMP))
+    array = pa.array(each(values, lambda value: _one(value, kind, spelling)), _TYPES.get(kind, TIMESTAMP))
     return array if parsed is None else pc.coalesce(array, parsed)
 
 
@@ -117,7 +145,8 @@ def _storable(text: str) -> str:
     return text
 
 
-def _one(value: Any, kind: str, lenient: bool) -> Any:
+def _one(value: Any, kind: str, spelling: Spelling) -> Any:
+    lenient = spelling.lenient
     number = isinstance(value, int | float) and not isinstance(value, bool)
     if kind == "string" and isinstance(value, str):
         return _storable(value)
@@ -129,6 +158,10 @@ def _one(value: Any, kind: str, lenient: bool) -> Any:
         return parse_time(value)
     if number and isinstance(value, float) and math.isinf(value):
         raise ValueError(f"{value} is not a finite number")
+    if kind == "timestamp" and number:
+        return spelling.counted_time(value)
+    if kind == "int" and isinstance(value, float) and abs(value) > _EXACT_IN_FLOAT:
+        raise ValueError(f"{value} was held as a float, and may have lost its last digits")
     if kind == "float" and number:
         return float(value)
     if kind == "int" and number and value == int(value):
@@ -143,7 +176,10 @@ def parse_literal(text: str) -> Any:
     with suppress(ValueError):
         return from_json(text)
     try:
-        return ast.literal_eval(text)
+        # numpy prints no commas, and Python would read ['a' 'b'] as ['ab'].
+        separated = _UNSEPARATED.sub(lambda found: found[1] + ("," if found[2] else ""), text)
+        with warnings.catch_warnings(action="ignore"):
+            return ast.literal_eval(separated)
     except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
         raise ValueError(f"{shown(text)} is not valid JSON") from None
 

@@ -2,7 +2,7 @@
 
 import os
 from bisect import bisect_right
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import pyarrow as pa
@@ -18,8 +18,8 @@ from segrank.ingest.jsonrows import JsonInput
 from segrank.ingest.options import ReadOptions
 from segrank.ingest.segmenting import join, segments
 from segrank.ingest.spelling import Spelling
-from segrank.ingest.survey import Tally, survey_batch
-from segrank.ranking.errors import InvalidData, InvalidRequest, shown
+from segrank.ingest.survey import Tally
+from segrank.ranking.errors import InvalidData, InvalidRequest, shown, unknown
 from segrank.ranking.limits import MAX_FIELDS, SEGMENT_BYTES
 from segrank.ranking.schema import PARTITION, Field, Schema
 
@@ -47,6 +47,11 @@ class Source:
         self._types = types or {}
         self._options = ReadOptions(**read_options)
         self._inputs = _inputs(data, self._options)
+        for option in self._options.model_fields_set:
+            if not any(option in found.takes_options for found in self._inputs):
+                raise InvalidRequest(f"{option} does not apply to the format of {self._inputs[0].name}")
+        self._names: set[str] = set()
+        self._excluded: set[str] = set()
         self._kept: dict[Input, list[Batch]] = {}
         self._starts: list[int] = []
         self._places: list[Place] = []
@@ -63,7 +68,7 @@ class Source:
         Formats that do not declare their types are read to the end, so a type may show in the last row.
         """
         given = {name: value for name, value in choices.items() if value is not None}
-        options = SchemaOptions(id=id, **{"types": self._types} | given)
+        options = SchemaOptions.parse({"id": id, "types": self._types} | given)
         return infer_schema(self._survey(options), options)
 
     def tables(
@@ -119,8 +124,16 @@ class Source:
     def _batches(self, found: Input) -> Iterator[Batch]:
         for batch in self._kept.get(found) or found.batches():
             for name in self._options.exclude:
-                batch.columns.pop(find_column(batch.columns, name) or "", None)
+                if column := find_column(batch.columns, name):
+                    del batch.columns[column]
+                    self._excluded.add(name)
+            self._names |= batch.columns.keys()
             yield batch
+
+    def _check_excluded(self) -> None:
+        for name in self._options.exclude:
+            if name not in self._excluded:
+                raise InvalidRequest(unknown("column to exclude", name, sorted(self._names)))
 
     def _survey(self, options: SchemaOptions) -> dict[str, Tally]:
         tallies: dict[str, Tally] = {}
@@ -129,11 +142,14 @@ class Source:
             found.prepare_to_reread()
             found.spelling.lenient |= bool(options.types)
             from_text = isinstance(found, FileInput) and not found.typed
-            rows, kept = 0, []
+            rows = 0
+            kept: list[Batch] = []
             for batch in self._batches(found):
-                survey_batch(tallies, batch, found.spelling, from_text, options.wants_vector)
-                if len(tallies) > MAX_FIELDS:
+                if len(tallies.keys() | batch.columns.keys()) > MAX_FIELDS:
                     raise InvalidData(f"{found.name} has more than {MAX_FIELDS} fields; put vectors in one list column")
+                for name in batch.columns:
+                    tally = tallies.setdefault(name, Tally(name))
+                    tally.add(batch.column(name), batch.place, found.spelling, from_text, options.wants_vector(name))
                 rows, room = rows + len(batch), room - batch.size_bytes
                 # Text that fits in the memory of one segment is parsed only once.
                 kept = [*kept, batch] if from_text and room > 0 else []
@@ -143,6 +159,7 @@ class Source:
                 found.rows, self._kept[found] = rows, kept
         if not tallies:
             raise InvalidData(f"{self._inputs[0].name} has no rows to take the fields from")
+        self._check_excluded()
         return tallies
 
     def _located_batches(self) -> Iterator[tuple[Batch, Spelling]]:
@@ -153,6 +170,8 @@ class Source:
                 self._places.append(batch.place)
                 start += len(batch)
                 yield batch, found.spelling
+        if start:
+            self._check_excluded()
 
     def _conformed(
         self, schema: Schema, partial: bool = False, progress: Callable[[int], object] | None = None
@@ -185,8 +204,8 @@ def _converted(batch: Batch, field: Field, spelling: Spelling) -> pa.Array:
 
 def conform(data: Any, schema: Schema, partial: bool = False, unique: bool = True) -> pa.Table:
     """Return the rows of one write as a conformed table. With `partial`, it has only the columns that were given."""
-    records = [data] if type(data) is dict else data
-    if type(records) is not list or not records or type(records[0]) is not dict:
+    records = [data] if isinstance(data, Mapping) else data
+    if type(records) is not list or not records or not isinstance(records[0], Mapping):
         return (data if isinstance(data, Source) else Source(data)).table(schema, partial, unique)
     batch = Records(records, Place("row", range(1, len(records) + 1)))
     table = join(list(with_embeddings(conform_batch(batch, schema, Spelling(), partial), schema)))

@@ -1,5 +1,6 @@
 """Numbers, truth values and dates that were written as text."""
 
+import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -11,7 +12,7 @@ import pyarrow.compute as pc
 
 from segrank.ingest.batch import BadValue, first_true
 from segrank.ranking.errors import InvalidRequest, shown
-from segrank.ranking.times import parse_time
+from segrank.ranking.times import DAY, parse_time
 
 _SPACES = " \u00a0\u202f'’"
 _EXPONENT = r"(?:[eE][+-]?\d+)?"
@@ -38,7 +39,7 @@ _DAY_FORMATS = (
     *("%d %b %y", "%b %d, %Y", "%B %d, %Y", "%b %d %Y", "%B %d %Y"),
 )
 _DAY_OR_MONTH_FIRST = {
-    "day": ("%d/%m/%Y", "%d/%m/%y", "%d-%m-%Y"),
+    "day": ("%d/%m/%Y", "%d/%m/%y", "%y/%m/%d", "%d-%m-%Y"),
     "month": ("%m/%d/%Y", "%m/%d/%y", "%m-%d-%Y"),
 }
 _CLOCK_FORMATS = [
@@ -47,6 +48,9 @@ _CLOCK_FORMATS = [
     for hour, half in (("%H", ""), ("%I", "%p"))
     for seconds in ("", ":%S", ":%S.%f")
 ]
+_COUNTED_TIME = {"excel": (-25_569 * DAY, DAY), "unix": (0, 10**6), "unix_ms": (0, 10**3)}
+"""For each date format that is a number: its zero and its unit, in microseconds."""
+_YEARS_1_TO_9999 = range(parse_time(datetime.min), parse_time(datetime.max) + 1)
 TIMESTAMP = pa.timestamp("us", "UTC")
 
 
@@ -100,6 +104,8 @@ class Spelling:
         for cells in columns:
             cells = cells.filter(pc.less(pc.binary_length(cells), 40))
             if pc.or_(matches(cells, NUMBER), matches(cells, MISSING)).false_count == 0:
+                # 555 123 456 may be a telephone number, and shows no mark.
+                cells = cells.filter(pc.match_substring_regex(cells, "[.,]"))
                 fits = {mark: matches(cells, pattern) for mark, pattern in _WITH_MARK.items()}
                 seen |= {mark for mark, other in (".,", ",.") if pc.and_not(fits[mark], fits[other]).true_count}
         if len(seen) == 1 and seen <= set(marks):
@@ -107,11 +113,16 @@ class Spelling:
 
     def learn_date_order(self, cells: pa.Array) -> None:
         """Rule out day-first or month-first, where a number above 12 does."""
+        # Each part is named for what comes first if that part is the month.
         parts = pc.extract_regex(cells, r"^(?P<month>\d\d?)[/-](?P<day>\d\d?)[/-]\d\d").drop_null()
         if len(parts):
             possible = {order for order in self.date_orders if pc.max(parts.field(order).cast(pa.int8())).as_py() <= 12}
-            # Month first needs a small first number, and day first a small second one.
             self.date_orders = possible or self.date_orders
+
+    def are_grouped_integers(self, cells: pa.Array) -> bool:
+        """Whether the cells are all like 1,200 where the comma is known to group thousands."""
+        group = {".": ",", ",": f".{_SPACES}"}.get(self.decimal or "")
+        return bool(group) and pc.all(matches(cells.drop_null(), rf"[+-]?\d{{1,3}}(?:[{group}]\d{{3}})+")).as_py()
 
     def present(self, cells: pa.Array) -> pa.Array:
         """Trim cells that are not to stay text, and make null those that say "no value"."""
@@ -182,21 +193,37 @@ class Spelling:
     def fits_date_format(self, text: str) -> bool:
         return self.date_format is not None and _strptime(text, [self.date_format]) is not None
 
+    def counted_time(self, number: float) -> int:
+        """Return the time that a number stands for, in microseconds."""
+        if self.date_format not in _COUNTED_TIME:
+            raise ValueError(f"{number:.15g} is a number, not a date; pass --date-format excel, unix or unix_ms")
+        zero, unit = _COUNTED_TIME[self.date_format]
+        return checked_time(zero + round(number * unit, -3 if unit == DAY else 0))
+
     def _moment(self, text: str) -> int:
         if self.date_format and (given := _strptime(text, [self.date_format])):
             return parse_time(given)
+        if re.fullmatch(r"-?\d{1,18}([.,]\d+)?", text) and (len(text) != 8 or self.date_format in _COUNTED_TIME):
+            return self.counted_time(float(text.replace(",", ".")))
         with suppress(InvalidRequest):
             return parse_time(_strptime(text, _DAY_FORMATS) or text)
         orders = [] if self.date_format else self.date_orders
-        readings = {_strptime(text, _DAY_OR_MONTH_FIRST[order]) for order in orders} - {None}
+        readings = {_strptime(text, [form]) for order in orders for form in _DAY_OR_MONTH_FIRST[order]} - {None}
         if len(readings) > 1:
+            year = "Y" if text[-4:].isdecimal() else "y"
             raise ValueError(
-                f"{text!r} could be day first or month first; pass --date-format '%d/%m/%Y' or '%m/%d/%Y', "
-                "or keep the column as text with --type FIELD=string"
+                f"{text!r} could have its day or its month first; pass --date-format '%d/%m/%{year}' or "
+                f"'%m/%d/%{year}', or keep the column as text with --type FIELD=string"
             )
         if readings and (reading := readings.pop()):
             return parse_time(reading)
         raise ValueError(f"{shown(text)} is not a date; write it as 2024-01-31, or describe it with --date-format")
+
+
+def checked_time(microseconds: float) -> int:
+    if not _YEARS_1_TO_9999.start <= microseconds < _YEARS_1_TO_9999.stop:
+        raise ValueError("the time is outside the years 1 to 9999")
+    return int(microseconds)
 
 
 def _since_midnight(clock: str) -> int:

@@ -23,9 +23,10 @@ _SEQUENCES = {list, tuple, np.ndarray}
 def split_components(cells: pa.Array) -> pa.Array:
     """Split "[0.1, 0.2]", numpy's "[0.1 0.2]", PostgreSQL's "{0.1,0.2}" or a bare "0.1,0.2" into lists of text."""
     inner = pc.ascii_trim(cells, "[](){} \n\r")
-    if pc.match_substring(inner, ",").true_count == 0:
-        return pc.ascii_split_whitespace(inner)
-    return pc.split_pattern(inner, ", " if pc.match_substring(inner, ", ").false_count == 0 else ",")
+    for separator in (", ", ","):
+        if pc.match_substring(inner, separator).false_count == 0:
+            return pc.split_pattern(inner, separator)
+    return pc.ascii_split_whitespace(pc.replace_substring(inner, ",", " "))
 
 
 def to_dense(column: Column, field: Field, spelling: Spelling) -> pa.Array:
