@@ -183,6 +183,8 @@ class IteratorInput(Input):
         if self._spool is None:
             self._spool = tempfile.TemporaryFile()  # noqa: SIM115
             for batch in self._batches:
+                # A pickled slice would carry the whole buffer that it was cut from.
+                batch.columns |= {n: pa.concat_arrays([c]) for n, c in batch.columns.items() if isinstance(c, pa.Array)}
                 pickle.dump(batch, self._spool, pickle.HIGHEST_PROTOCOL)
                 self._spooled += 1
 
