@@ -9,7 +9,7 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from segrank.cluster.config import Spec
-from segrank.cluster.links import Channel, RemoteLink
+from segrank.cluster.links import RECONNECT_S, Channel, RemoteLink
 from segrank.cluster.sockets import SocketChannel
 
 NAMESPACE = "segrank"
@@ -120,11 +120,19 @@ class ActorLink(RemoteLink):
         self.actor = ensure()
         self.last_pulse: dict[str, Any] = {}
 
-    async def pulse(self) -> dict[str, Any]:
+    async def pulse(self, timeout_s: float | None) -> dict[str, Any]:
         """Answered even in the middle of a long call, so silence means that the process is frozen or cut off."""
-        pulse: dict[str, Any] = await invoke(self.actor.pulse)
+        answer = invoke(self.actor.pulse)
+        try:
+            # Unlike a timeout, this accepts an answer that came in time while this process was the busy one.
+            await asyncio.wait([answer], timeout=timeout_s)
+        finally:
+            answer.cancel()
+        if answer.cancelled():
+            raise TimeoutError("it does not respond")
+        pulse: dict[str, Any] = answer.result()
         self.last_pulse, self.node = pulse, pulse["node"]
         return pulse
 
     async def _dial(self) -> Channel:
-        return await open_channel(self.actor, await self.pulse())
+        return await open_channel(self.actor, await self.pulse(RECONNECT_S))

@@ -88,7 +88,8 @@ def attach(address: str, name: str) -> Deployment:
             # It may have been taken down and brought up again since.
             current = records.read(name) or record
             check_version(f"deployment {name!r}", current.version)
-            return await _connect_head(current.head if current.root == record.root else record.head)
+            _check_same_data(name, record.root, current.root)
+            return await _connect_head(current.head)
 
         return Deployment(record.root, connect_by_name, partial(_ask_head, record.head))
 
@@ -103,9 +104,17 @@ def attach(address: str, name: str) -> Deployment:
     except BaseException:
         membership.leave()
         raise
-    return Deployment(
-        root, lambda: launch.connect(launch.find_coordinator(name)), partial(launch.ask, coordinator), membership.leave
-    )
+
+    async def connect() -> Channel:
+        _check_same_data(name, root, launch.lookup(name)["config"]["data"])
+        return await launch.connect(launch.find_coordinator(name))
+
+    return Deployment(root, connect, partial(launch.ask, coordinator), membership.leave)
+
+
+def _check_same_data(name: str, attached: str, served: str) -> None:
+    if served != attached:
+        raise InvalidRequest(f"{name} now serves {served}, not {attached}; connect again")
 
 
 def local_record(address: str, name: str) -> records.Record | None:

@@ -110,9 +110,8 @@ def _environment(folder: Path) -> dict[str, str]:
     # The script's folder and the current one stay off the path: a user's numpy.py must not become the workers' numpy.
     private = {Path.cwd(), Path(sys.argv[0]).resolve().parent}
     path = [entry for entry in map(os.path.realpath, sys.path) if Path(entry) not in private]
-    inherited = {
-        key: value for key, value in os.environ.items() if not key.startswith(("RAY_ADDRESS", "RAY_AUTH_", "RAY_JOB_"))
-    }
+    # Ray's upper-case variables point at other clusters, tokens and ports. Its lower-case ones only tune.
+    inherited = {key: value for key, value in os.environ.items() if not (key.startswith("RAY_") and key.isupper())}
     return (
         inherited
         | LOOPBACK

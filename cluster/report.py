@@ -55,8 +55,7 @@ async def describe(
 
 async def _actor(link: ActorLink, supervisor: Supervisor) -> dict[str, Any]:
     try:
-        async with asyncio.timeout(_PULSE_TIMEOUT_S):
-            ready = (await link.pulse())["ready"]
+        ready = (await link.pulse(_PULSE_TIMEOUT_S))["ready"]
         state = "starting" if not ready else "recovering" if link.name in supervisor.router.pool.down else "up"
     except TimeoutError:
         state = "not responding"

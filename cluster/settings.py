@@ -28,6 +28,8 @@ SYSTEM_CONFIG = {
     "timeout_ms_task_wait_for_death_info": 0,
     # Larger messages go through the object store, which triples the cost of a call.
     "max_direct_call_object_size": 2**22,
+    # It would kill workers for the memory that other programs on the machine use.
+    "memory_monitor_refresh_ms": 0,
     "task_events_report_interval_ms": 0,
     "enable_metrics_collection": False,
     "event_stats": False,

@@ -29,6 +29,8 @@ _PULSE_GROUP = "pulse"
 OPTIONS = {"concurrency_groups": {_PULSE_GROUP: 1}}
 
 _WATCH_EVERY_S = 1.0
+_OBJECTS_PER_COLLECTION = 20_000
+"""One batch makes thousands of short-lived objects, and Python's default would collect several times during it."""
 
 
 class Shell:
@@ -39,6 +41,7 @@ class Shell:
         self._role = role
         os.environ.update(ONE_THREAD | self._spec.environment)
         pa.set_cpu_count(1)
+        gc.set_threshold(_OBJECTS_PER_COLLECTION)
         node = actors.own_node()
         raylet_socket = Path(next(found["RayletSocketName"] for found in ray.nodes() if found["NodeID"] == node))
         log = raylet_socket.parent.parent / "logs" / f"segrank-{self._spec.config.name}-{role}.jsonl"

@@ -56,8 +56,7 @@ class Supervisor:
 
         async def check_one(link: ActorLink) -> None:
             try:
-                async with asyncio.timeout(min(_SCHEDULE_TIMEOUT_S, self._spec.config.startup_timeout_s)):
-                    pulse = await link.pulse()
+                pulse = await link.pulse(min(_SCHEDULE_TIMEOUT_S, self._spec.config.startup_timeout_s))
             except (TimeoutError, ConnectionError):
                 raise Unavailable(
                     f"Ray did not start {link.name}: it needs a node with {self._spec.config.cpus_per_worker:g} free "
@@ -86,7 +85,7 @@ class Supervisor:
             moved = await self.router.pool.resize(workers, config.replicas)
             surplus = before[config.workers :]
             give_up = time.monotonic() + self._spec.config.restart_after_s
-            while any(self.router.pool.in_flight[link.name] for link in surplus) and time.monotonic() < give_up:
+            while any(self.router.pool.queues[link.name] for link in surplus) and time.monotonic() < give_up:
                 await asyncio.sleep(0.05)
             self._dismiss(surplus)
             details = {"event": "resize", "workers": config.workers, "replicas": config.replicas, "moved": moved}
@@ -133,8 +132,9 @@ class Supervisor:
     async def _has_pulse(self, worker: str) -> bool:
         link = self.router.pool.links.get(worker)
         with suppress(TimeoutError, ConnectionError):
-            async with asyncio.timeout(_PULSE_HEDGES * self._spec.config.hedge_after_s):
-                return isinstance(link, ActorLink) and bool(await link.pulse())
+            return isinstance(link, ActorLink) and bool(
+                await link.pulse(_PULSE_HEDGES * self._spec.config.hedge_after_s)
+            )
         return False
 
     async def _watch(self, link: ActorLink) -> None:
@@ -144,8 +144,7 @@ class Supervisor:
         while True:
             try:
                 # An actor that has never answered may only be waiting for a node.
-                async with asyncio.timeout(patience_s if seen else None):
-                    pulse = await link.pulse()
+                pulse = await link.pulse(patience_s if seen else None)
             except TimeoutError:
                 self._restart(link, f"it has not responded for {patience_s:g} s")
             except ConnectionError as error:

@@ -2,8 +2,9 @@
 
 import asyncio
 import logging
+import time
 import zlib
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Coroutine, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -29,6 +30,28 @@ def version_arguments(uri: str, manifest: Manifest) -> dict[str, Any]:
     return {"uri": uri, "version": manifest.version, "commit": manifest.commit}
 
 
+class Turn:
+    """A call's place in its worker's queue. A worker takes calls in order, so waiting can be told from working."""
+
+    def __init__(self, queue: list["Turn"]) -> None:
+        self._queue = queue
+        self._reached: float | None = None
+
+    def __enter__(self) -> None:
+        if not self._queue:
+            self._reached = time.monotonic()
+        self._queue.append(self)
+
+    def __exit__(self, *_: object) -> None:
+        self._queue.remove(self)
+        if self._queue and self._queue[0]._reached is None:
+            self._queue[0]._reached = time.monotonic()
+
+    @property
+    def working_s(self) -> float:
+        return 0.0 if self._reached is None else time.monotonic() - self._reached
+
+
 @dataclass
 class _Collection:
     uri: str
@@ -45,7 +68,7 @@ class WorkerPool:
         self.replicas = replicas
         self.down: dict[str, str] = {}
         """Workers that get no calls until they answer a probe, each with the reason."""
-        self.in_flight: Counter[str] = Counter()
+        self.queues: defaultdict[str, list[Turn]] = defaultdict(list)
         self._collections: dict[str, _Collection] = {}
         self._changed = asyncio.Event()
         self._tasks: set[asyncio.Task[None]] = set()
@@ -109,7 +132,7 @@ class WorkerPool:
             for uri, known in self._collections.items()
         }
         workers = [
-            {"name": name, "node": link.node, "up": name not in self.down, "in_flight": self.in_flight[name]}
+            {"name": name, "node": link.node, "up": name not in self.down, "in_flight": len(self.queues[name])}
             for name, link in self.links.items()
         ]
         return {"replicas": self.replicas, "workers": workers, "collections": collections}

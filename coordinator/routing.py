@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from segrank.coordinator.links import Link
 from segrank.coordinator.placement import Placement, Shares
-from segrank.coordinator.pool import WorkerPool, version_arguments
+from segrank.coordinator.pool import Turn, WorkerPool, version_arguments
 from segrank.ranking.codec import pack
 from segrank.ranking.errors import DeadlineExceeded, StorageError, Unavailable
 
@@ -23,6 +23,8 @@ _log = logging.getLogger("segrank")
 _MAX_ATTEMPTS = 3
 """For one share. A request that crashes its worker must not get to crash them all."""
 _STRAGGLER_FACTOR = 4
+_REST_AFTER_LOST_HEDGE = 10
+"""In multiples of the call's time. A share can be slow for good reason, as when a filter matches only its rows."""
 _PARTIAL_TIME = 0.8
 """A partial answer stops waiting early enough for its rows to be fetched."""
 
@@ -67,13 +69,19 @@ class ShareArguments(dict[str, Any]):
         self.own = own
 
 
+@dataclass
+class _History:
+    counts: Counter[str]
+    no_stragglers_until: float = 0.0
+
+
 class Router:
     """Without `hedging`, a call is repeated only after it has failed."""
 
     def __init__(self, workers: Sequence[Link], replicas: int = 1, hedging: Hedging | None = None) -> None:
         self.pool = WorkerPool(workers, replicas)
         self._hedging = hedging
-        self._counts = Counter(failovers=0, hedges=0, hedges_won=0)
+        self._history = _History(Counter(failovers=0, hedges=0, hedges_won=0))
 
     @property
     def workers(self) -> list[Link]:
@@ -103,7 +111,7 @@ class Router:
         scatter = _Scatter(
             self.pool,
             self._hedging,
-            self._counts,
+            self._history,
             placement,
             method,
             Broadcast(common if callable(arguments) else arguments | common),
@@ -125,7 +133,7 @@ class Router:
         return Scattered(replies, missed)
 
     def status(self) -> dict[str, Any]:
-        return self.pool.status() | self._counts
+        return self.pool.status() | self._history.counts
 
     async def close(self) -> None:
         await self.pool.close()
@@ -133,8 +141,8 @@ class Router:
     def _idlest(self, lanes: list[Shares]) -> Shares:
         if len(lanes) == 1:
             return lanes[0]
-        down, in_flight = self.pool.down, self.pool.in_flight
-        return min(lanes, key=lambda lane: max((worker in down, in_flight[worker]) for worker in lane))
+        down, queues = self.pool.down, self.pool.queues
+        return min(lanes, key=lambda lane: max((worker in down, len(queues[worker])) for worker in lane))
 
     def _describe_timeout(self, missed: int, total: int) -> str:
         causes = "".join(f"; {worker} is out of service ({reason})" for worker, reason in self.pool.down.items())
@@ -147,7 +155,7 @@ class _Scatter:
 
     pool: WorkerPool
     hedging: Hedging | None
-    counts: Counter[str]
+    history: _History
     placement: Placement
     method: str
     common: Broadcast
@@ -178,7 +186,7 @@ class _Scatter:
             if self.hedging:
                 replies += await self._call_hedged(link, share, tried, self.hedging)
             else:
-                replies.append(await self._call(link, share))
+                replies.append(await self._call(link, share, Turn(self.pool.queues[worker])))
         except DeadlineExceeded:
             if not self.allow_partial:
                 raise
@@ -221,24 +229,24 @@ class _Scatter:
         # A failed worker's neighbours may have gone down with their node.
         return self._on_other_nodes(tried) or self._serving(tried)
 
-    async def _call(self, link: Link, share: list[str]) -> Reply:
+    async def _call(self, link: Link, share: list[str], turn: Turn) -> Reply:
         own = {"segments": share} | (self.own_arguments(share) if self.own_arguments else {})
-        self.pool.in_flight[link.name] += 1
-        try:
+        with turn:
             return Reply(link.name, share, await link.call(self.method, ShareArguments(self.common, own)))
-        finally:
-            self.pool.in_flight[link.name] -= 1
 
     async def _call_hedged(
         self, link: Link, share: list[str], tried: tuple[Link, ...], hedging: Hedging
     ) -> list[Reply]:
         """Await the call in this task, and start a second task only for a call that turns out to be slow."""
-        started = time.monotonic()
+        turn = Turn(self.pool.queues[link.name])
         hedge: asyncio.Task[None] | None = None
         stand_in: list[Reply] = []
+        repeated = False
 
         async def race() -> None:
-            await self._until_suspect(link, share, tried, hedging, started)
+            nonlocal repeated
+            await self._until_suspect(link, share, tried, hedging, turn)
+            repeated = True
             self._record("hedges", "hedge", link.name, share)
             await self._reroute(share, tried, stand_in)
             if sum(len(reply.segments) for reply in stand_in) == len(share):
@@ -253,39 +261,43 @@ class _Scatter:
         timer = asyncio.get_running_loop().call_later(hedging.after_s, start_race)
         try:
             async with asyncio.timeout(None) as overtaken:
-                reply = await self._call(link, share)
+                reply = await self._call(link, share, turn)
         except TimeoutError:
-            self.counts["hedges_won"] += 1
+            self.history.counts["hedges_won"] += 1
             self.pool.suspend(link.name, "a repeat of its call on another worker finished first")
             return stand_in
         finally:
             timer.cancel()
             if hedge:
                 hedge.cancel()
-        self.finished = (time.monotonic() - started, self._rows(share))
+        self.finished = (turn.working_s, self._rows(share))
+        if repeated:
+            self.history.no_stragglers_until = time.monotonic() + _REST_AFTER_LOST_HEDGE * turn.working_s
         return [reply]
 
     async def _until_suspect(
-        self, link: Link, share: list[str], tried: tuple[Link, ...], hedging: Hedging, started: float
+        self, link: Link, share: list[str], tried: tuple[Link, ...], hedging: Hedging, turn: Turn
     ) -> None:
         """Return once a repeat is worth its cost. A large batch is slow on every worker, and is left alone."""
         while True:
             if len(tried) < _MAX_ATTEMPTS and self._stand_ins(tried):
-                if link.name in self.pool.down:
+                if link.name in self.pool.down or self._straggles(share, turn.working_s, hedging):
                     return
-                if self.finished:
-                    seconds, rows = self.finished
-                    if time.monotonic() - started > _STRAGGLER_FACTOR * seconds * max(1, self._rows(share) / rows):
-                        return
                 if not await hedging.has_pulse(link.name):
                     self.pool.suspend(link.name, "it does not respond")
                     return
             await asyncio.sleep(hedging.after_s)
 
+    def _straggles(self, share: list[str], working_s: float, hedging: Hedging) -> bool:
+        if self.finished is None or time.monotonic() < self.history.no_stragglers_until:
+            return False
+        peer_s, peer_rows = self.finished
+        return working_s > max(hedging.after_s / 2, _STRAGGLER_FACTOR * peer_s * max(1, self._rows(share) / peer_rows))
+
     def _rows(self, share: list[str]) -> int:
         return sum(map(self.placement.sizes.__getitem__, share))
 
     def _record(self, counter: str, event: str, worker: str, share: list[str]) -> None:
-        self.counts[counter] += 1
+        self.history.counts[counter] += 1
         details = {"event": event, "worker": worker, "method": self.method, "segments": len(share)}
         _log.info("%s of %d segments from %s", event, len(share), worker, extra=details)

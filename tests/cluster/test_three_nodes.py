@@ -95,6 +95,15 @@ def test_errors_cross_nodes_as_themselves(books):
         books.search(request(0, filter="stok > 1"))
 
 
+@pytest.mark.slow
+def test_a_client_on_another_node_outlives_the_coordinator(books, nodes, monkeypatch):
+    monkeypatch.setattr("segrank.cluster.actors.own_node", lambda: "another node")
+    with segrank.connect(address=nodes.address) as db, Traffic(db["books"]) as traffic:
+        assert type(db.session._link._channel).__name__ == "RayChannel"
+        kill(status()["coordinator"]["pid"])
+    assert traffic.faults == []
+
+
 def test_killing_a_worker_fails_no_request(books):
     victim = remote_worker(healthy())
     with Traffic(books) as traffic:

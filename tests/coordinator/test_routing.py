@@ -18,6 +18,7 @@ class ScriptedWorker:
         self.name, self.node = name, node
         self.running = asyncio.Event()
         self.running.set()
+        self.turn = asyncio.Lock()
         self.dead, self.delay_s, self.error, self.damaged = False, 0, None, set()
         self.searched, self.opened = [], set()
 
@@ -31,7 +32,8 @@ class ScriptedWorker:
             self.opened.update(arguments["segments"])
         if method != "search":
             return None
-        await asyncio.sleep(self.delay_s)
+        async with self.turn:
+            await asyncio.sleep(self.delay_s)
         if self.error:
             raise self.error
         for name in self.damaged.intersection(arguments["segments"]):
@@ -197,11 +199,37 @@ async def test_a_batch_that_is_slow_everywhere_is_not_hedged(rig):
 
 
 @scenario(nodes="ab")
+async def test_a_call_that_only_waits_behind_a_large_batch_is_not_hedged(rig):
+    busy = rig.workers[0]
+    await rig.complete()
+    busy.delay_s = 10 * HEDGE_AFTER_S
+    large = asyncio.create_task(rig.scatter(segments=busy.searched[0]["segments"]))
+    await asyncio.sleep(HEDGE_AFTER_S / 4)
+    busy.delay_s = 0
+    assert await rig.complete() == {"w0", "w1"}
+    await large
+    assert rig.count("hedges") == 0
+
+
+@scenario(nodes="ab")
+async def test_hedging_rests_when_it_does_not_help(rig):
+    costly, cheap = rig.workers
+    costly.delay_s = 5 * HEDGE_AFTER_S
+    for _ in range(3):
+        answered = asyncio.create_task(rig.complete())
+        await asyncio.sleep(HEDGE_AFTER_S / 4)
+        cheap.delay_s = costly.delay_s
+        await answered
+        cheap.delay_s = 0
+    assert (rig.count("hedges"), rig.count("hedges_won")) == (1, 0)
+
+
+@scenario(nodes="ab")
 async def test_the_first_call_still_counts_if_its_hedge_fails(rig):
     slow, other = rig.workers
     slow.delay_s = 0.3
     answered = asyncio.create_task(rig.complete())
-    while not other.searched or rig.router.pool.in_flight["w1"]:
+    while not other.searched or rig.router.pool.queues["w1"]:
         await asyncio.sleep(0)
     other.error = CorruptData("unreadable")
     assert await answered == {"w0", "w1"}
