@@ -1,7 +1,13 @@
 """A schema, as a table for people."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from segrank.cli.output import cell, print_table
-from segrank.ranking.schema import Field, Schema
+
+if TYPE_CHECKING:
+    from segrank.ranking.schema import Field, Schema
 
 
 def _remarks(field: Field, schema: Schema) -> str:

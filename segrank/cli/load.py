@@ -1,17 +1,21 @@
 """segrank load"""
 
+from __future__ import annotations
+
 import time
 from dataclasses import dataclass, fields
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from segrank.cli.fields import print_fields
 from segrank.cli.options import Address, AsJson, Folder, ReadFlags, listed, literal, open_database, pairs
 from segrank.cli.output import counted, print_json, progress_bar, say
-from segrank.ingest import Source, find_column
 from segrank.ranking.errors import InvalidRequest
-from segrank.ranking.schema import Schema
+
+if TYPE_CHECKING:
+    from segrank.ingest import Source
+    from segrank.ranking.schema import Schema
 
 
 def _repeated(metavar: str, meaning: str) -> Any:
@@ -52,6 +56,8 @@ class SchemaFlags:
 
     def _with_common_metric(self, schema: Schema) -> Schema:
         """A --metric without a field is for every dense field that has none of its own."""
+        from segrank.ingest import find_column
+
         common = [given for given in listed(self.metric) if "=" not in given]
         named = [given.partition("=")[0] for given in listed(self.metric) if "=" in given]
         if not common:
@@ -63,6 +69,8 @@ class SchemaFlags:
 
     def check_agrees(self, source: Source, stored: Schema) -> None:
         """The command that made a collection can add to it, but cannot change its fields."""
+        from segrank.ingest import find_column
+
         if not any(getattr(self, flag.name) for flag in fields(self)):
             return
         wanted = self.infer(source)
@@ -108,6 +116,8 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """Make a collection from files, or append them to one. A load that fails changes nothing."""
+    from segrank.ingest import Source
+
     if upsert and replace:
         raise InvalidRequest("give --upsert or --replace, not both")
     started, source = time.perf_counter(), Source(files, **reading.options())

@@ -65,13 +65,19 @@ def _with_groups_spread(command: Callable[..., Any]) -> Callable[..., Any]:
     groups = {name: hint for name, hint in hints.items() if isinstance(hint, type) and dataclasses.is_dataclass(hint)}
     parameters: list[inspect.Parameter] = []
     for name, parameter in inspect.signature(command, eval_str=True).parameters.items():
-        parameters += inspect.signature(groups[name]).parameters.values() if name in groups else [parameter]
+        parameters += (
+            inspect.signature(groups[name], eval_str=True).parameters.values() if name in groups else [parameter]
+        )
 
     @functools.wraps(command)
     def spread(**values: Any) -> Any:
         for name, group in groups.items():
             values[name] = group(**{field.name: values.pop(field.name) for field in dataclasses.fields(group)})
-        return command(**values)
+        try:
+            return command(**values)
+        except BrokenPipeError:
+            # typer would otherwise report it as a failure.
+            return BROKEN_PIPE
 
     spread.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     by_keyword = [parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY) for parameter in parameters]

@@ -7,8 +7,6 @@ from typer import Argument, Option
 from segrank.cli.options import Fields, ReadFlags, RequestFiles, RuleFlags, listed, pairs
 from segrank.cli.requests import read_options
 from segrank.cli.results import Format, print_hits
-from segrank.client.rerank import rerank
-from segrank.ingest import Source
 
 
 def command(
@@ -32,6 +30,9 @@ def command(
     fields: Fields = None,
 ) -> None:
     """Apply boosts, decay, filters and fusion to the candidates that another engine retrieved. All are returned."""
+    from segrank.client.rerank import rerank
+    from segrank.ingest import Source
+
     metrics = listed(metric)
     flags: dict[str, Any] = {
         "metric": metrics[0] if len(metrics) == 1 and "=" not in metrics[0] else pairs(metrics, "--metric") or None,

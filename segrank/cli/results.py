@@ -1,17 +1,20 @@
 """Hits and rows, printed as a table, as JSON or as CSV."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
-
-import pyarrow as pa
+from typing import TYPE_CHECKING, Any
 
 from segrank.cli.options import AsCsv, AsJson
 from segrank.cli.output import cell, note, print_json, print_table, say, write_csv
-from segrank.client.hits import Hits, records
 from segrank.ranking.errors import InvalidRequest
-from segrank.ranking.schema import DYNAMIC, Schema
-from segrank.relevance.rendering import explanation_lines
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from segrank.client.hits import Hits
+    from segrank.ranking.schema import Schema
 
 
 @dataclass
@@ -65,6 +68,8 @@ def print_hits(results: Sequence[Hits], form: Format, key: str = "id", offsets: 
 
 
 def _print_ranking(hits: Hits, rows: list[dict[str, Any]]) -> None:
+    from segrank.relevance.rendering import explanation_lines
+
     if not rows:
         return say("No hits.")
     columns = _names(rows)
@@ -89,6 +94,9 @@ def _note_caveats(hits: Hits) -> None:
 
 def print_rows(tables: Iterable[pa.Table], schema: Schema, form: Format) -> None:
     """JSON has one line for each row. In CSV, dynamic keys stay together in one JSON column, as `load` reads them."""
+    from segrank.client.hits import records
+    from segrank.ranking.schema import DYNAMIC
+
     shown: list[dict[str, Any]] = []
     for number, table in enumerate(tables):
         if form.as_csv:

@@ -1,6 +1,8 @@
 """segrank search"""
 
-from typing import Annotated, Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -19,7 +21,9 @@ from segrank.cli.output import counted
 from segrank.cli.requests import Asked
 from segrank.cli.results import Format, print_hits
 from segrank.ranking.errors import InvalidRequest
-from segrank.ranking.schema import Schema
+
+if TYPE_CHECKING:
+    from segrank.ranking.schema import Schema
 
 _FIELDS_SHOWN = 6
 

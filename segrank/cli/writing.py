@@ -1,18 +1,20 @@
 """What the commands that write share."""
 
+from __future__ import annotations
+
 import io
 from collections.abc import Callable
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from segrank.cli.options import Address, AsJson, Folder, ReadFlags, open_collection
 from segrank.cli.output import counted, print_json, say
-from segrank.client.writes import WriteResult
-from segrank.ingest import Source
-from segrank.ingest.jsonrows import json_values
 from segrank.ranking.errors import InvalidRequest
-from segrank.ranking.schema import Key, Schema
+
+if TYPE_CHECKING:
+    from segrank.client.writes import WriteResult
+    from segrank.ranking.schema import Key, Schema
 
 WriteId = Annotated[str | None, Option(metavar="TEXT", help="Makes a retry safe: the same id writes only once.")]
 
@@ -36,6 +38,8 @@ def print_write(verb: str, result: WriteResult, as_json: bool) -> None:
 
 
 def _typed_rows(texts: list[str]) -> list[Any]:
+    from segrank.ingest.jsonrows import json_values
+
     values = [value for text in texts for _, value, _ in json_values(io.StringIO(text), "the row")]
     return [row for value in values for row in (value if isinstance(value, list) else [value])]
 
@@ -54,6 +58,8 @@ def rows_command(method: str, verb: str, summary: str) -> Callable[..., None]:
         address: Address = None,
         as_json: AsJson = False,
     ) -> None:
+        from segrank.ingest import Source
+
         is_json = all(text.lstrip().startswith(("{", "[{", "[ ")) for text in rows)
         source = Source(_typed_rows(rows) if is_json else rows, **reading.options())
         with open_collection(collection, address=address) as opened:

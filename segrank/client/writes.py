@@ -14,7 +14,7 @@ from segrank.coordinator.catalog import Snapshot, collection_uri, no_such_collec
 from segrank.coordinator.writes.keys import generated_keys
 from segrank.ranking import limits
 from segrank.ranking.codec import pack, unpack
-from segrank.ranking.errors import InvalidData, InvalidRequest, shown, unknown
+from segrank.ranking.errors import InvalidRequest, shown, unknown
 from segrank.ranking.schema import Field, Key, Schema
 from segrank.storage.layout import new_id
 from segrank.storage.log import Log
@@ -35,27 +35,12 @@ class WriteResult:
     version: int
 
 
-def _conform(kind: str, rows: Any, schema: Schema) -> pa.Table:
-    from segrank.ingest import conform
+def _conform(kind: str, rows: Any, schema: Schema) -> list[pa.Table]:
+    from segrank.ingest import conform, conform_updates
 
-    return conform(rows, schema, partial=kind in ("update", "delete"), unique=kind in ("insert", "update"))
-
-
-def _conform_updates(rows: Any, schema: Schema) -> list[pa.Table]:
-    """Keep dicts with different fields apart, since in one table a field that is left out would read as null."""
-    groups: dict[frozenset[Any] | None, list[Any]] = {}
-    for row in rows if isinstance(rows, list | tuple) else ():
-        groups.setdefault(frozenset(row) if isinstance(row, Mapping) else None, []).append(row)
-    if len(groups) < 2:
-        return [_conform("update", rows, schema)]
-    tables = []
-    for fields, group in groups.items():
-        try:
-            tables.append(_conform("update", group, schema))
-        except InvalidData as error:
-            given = ", ".join(sorted(map(str, fields))) if fields else "no fields"
-            raise InvalidData(f"of the rows that give {given}: {error}") from None
-    return tables
+    if kind == "update":
+        return conform_updates(rows, schema)
+    return [conform(rows, schema, partial=kind == "delete", unique=kind == "insert")]
 
 
 def _names(partitions: str | Iterable[str] | None) -> list[str] | None:
@@ -121,9 +106,7 @@ class CollectionWrites:
     def _submit_rows(self, kind: str, rows: Any, partition: str | None, write_id: str | None) -> Future[WriteResult]:
         if isinstance(rows, Iterator) and not isinstance(rows, pa.RecordBatchReader):
             rows = list(rows)
-        schema, tables = self._prepared(
-            lambda now: _conform_updates(rows, now) if kind == "update" else [_conform(kind, rows, now)]
-        )
+        schema, tables = self._prepared(lambda now: _conform(kind, rows, now))
         for table in tables:
             # The first test is the quick one, but counts all of a buffer that the table only has a slice of.
             if table.get_total_buffer_size() > limits.SEGMENT_BYTES and table.nbytes > limits.SEGMENT_BYTES:
@@ -160,9 +143,7 @@ class CollectionWrites:
                 raise InvalidRequest("delete takes a filter or ids, not both")
             keys = [ids] if isinstance(ids, str | bytes) or not isinstance(ids, Iterable) else ids
             keys = keys.to_pylist() if isinstance(keys, pa.Array | pa.ChunkedArray) else list(keys)
-            schema, write["tables"] = self._prepared(
-                lambda now: [_conform("delete", [{now.key: k} for k in keys], now)]
-            )
+            schema, write["tables"] = self._prepared(lambda now: _conform("delete", [{now.key: k} for k in keys], now))
             return self._submit(write, schema, write_id)
         if not isinstance(filter, str | None):
             raise InvalidRequest(f"delete takes a filter as text, not {shown(filter)}; give keys as ids=")

@@ -62,6 +62,10 @@ class Batch:
         """Return the first row that does not mention a column, which is not the same as holding a null."""
         return None
 
+    def by_fields(self) -> list["Batch"]:
+        """Split the rows by which columns they mention."""
+        return [self]
+
     def refusal(self, name: str, bad: BadValue) -> InvalidData:
         reason = re.sub(
             r"(--\w+ )FIELD(=\w+)?", lambda option: option[1] + shlex.quote(name + (option[2] or "")), bad.reason
@@ -84,6 +88,17 @@ class Records(Batch):
 
     def column(self, name: str) -> Column:
         return [record.get(name) for record in self.records]
+
+    def by_fields(self) -> list[Batch]:
+        groups: dict[frozenset[str], list[int]] = {}
+        for row, record in enumerate(self.records):
+            groups.setdefault(frozenset(record), []).append(row)
+        parts: list[Batch] = []
+        for rows in groups.values():
+            numbers = [self.place.numbers[row] for row in rows]
+            parts.append(part := Records([self.records[row] for row in rows], Place(self.place.label, numbers)))
+            part.columns = {name: [] for name in part.columns if name in self.columns}
+        return parts
 
     def first_with(self, name: str) -> int:
         return next(row for row, record in enumerate(self.records) if name in record)

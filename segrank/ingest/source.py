@@ -100,6 +100,11 @@ class Source:
             raise InvalidData("the rows of this update give different fields; send rows with the same fields together")
         return self._finished(join(tables), schema, 0, unique)
 
+    def updates(self, schema: Schema) -> list[pa.Table]:
+        """Return partial rows, in tables whose rows all give the same fields."""
+        batches = self._located_batches()
+        return [_table(part, schema, spelling, True, True) for batch, spelling in batches for part in batch.by_fields()]
+
     def read(self, types: dict[str, Any] | None = None) -> tuple[list[Field], pa.Table]:
         """Return the inferred fields and every row, for data that needs no key and may have gaps anywhere.
 
@@ -202,15 +207,36 @@ def _converted(batch: Batch, field: Field, spelling: Spelling) -> pa.Array:
         raise batch.refusal(field.name, bad) from None
 
 
-def conform(data: Any, schema: Schema, partial: bool = False, unique: bool = True) -> pa.Table:
-    """Return the rows of one write as a conformed table. With `partial`, it has only the columns that were given."""
-    records = [data] if isinstance(data, Mapping) else data
-    if type(records) is not list or not records or not isinstance(records[0], Mapping):
-        return (data if isinstance(data, Source) else Source(data)).table(schema, partial, unique)
-    batch = Records(records, Place("row", range(1, len(records) + 1)))
-    table = join(list(with_embeddings(conform_batch(batch, schema, Spelling(), partial), schema)))
+def _table(batch: Batch, schema: Schema, spelling: Spelling, partial: bool, unique: bool) -> pa.Table:
+    table = join(list(with_embeddings(conform_batch(batch, schema, spelling, partial), schema)))
     check_keys(table, schema.key, batch.place, unique)
     return table
+
+
+def _as_records(data: Any) -> Records | None:
+    """Dicts need none of what a `Source` sets up, and a write of one row must be cheap."""
+    records = [data] if isinstance(data, Mapping) else data
+    if type(records) is list and records and isinstance(records[0], Mapping):
+        return Records(records, Place("row", range(1, len(records) + 1)))
+    return None
+
+
+def _as_source(data: Any) -> Source:
+    return data if isinstance(data, Source) else Source(data)
+
+
+def conform(data: Any, schema: Schema, partial: bool = False, unique: bool = True) -> pa.Table:
+    """Return the rows of one write as a conformed table. With `partial`, it has only the columns that were given."""
+    if batch := _as_records(data):
+        return _table(batch, schema, Spelling(), partial, unique)
+    return _as_source(data).table(schema, partial, unique)
+
+
+def conform_updates(data: Any, schema: Schema) -> list[pa.Table]:
+    """Keep rows that give different fields in different tables, since in one a field left out would read as null."""
+    if batch := _as_records(data):
+        return [_table(part, schema, Spelling(), True, True) for part in batch.by_fields()]
+    return _as_source(data).updates(schema) or [conform([], schema, partial=True)]
 
 
 def read_table(data: Any, types: dict[str, Any] | None = None, **read_options: Any) -> pa.Table:

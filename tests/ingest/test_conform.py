@@ -11,7 +11,7 @@ import scipy.sparse
 
 from segrank import Field, InvalidData, Schema
 from segrank.client.hits import records
-from segrank.ingest import conform
+from segrank.ingest import conform, conform_updates
 
 SCHEMA = Schema(
     key="id",
@@ -170,3 +170,10 @@ def test_a_partial_row_has_only_what_it_gives():
         conform({"price": 1.0}, SCHEMA, partial=True)
     with pytest.raises(InvalidData, match="same fields"):
         conform([{"id": 1, "price": 1.0}, {"id": 2}], SCHEMA, partial=True)
+
+
+def test_updates_are_kept_apart_by_their_fields_and_keep_their_row_numbers():
+    rows = [{"id": 1, "price": 1.0}, {"id": 2, "sale": None}, {"price": 3.0, "id": 3}]
+    assert [table.to_pylist() for table in conform_updates(rows, SCHEMA)] == [[rows[0], rows[2]], [rows[1]]]
+    with pytest.raises(InvalidData, match="row 4, field 'sale'"):
+        conform_updates([*rows, {"id": 4, "sale": "maybe"}], SCHEMA)

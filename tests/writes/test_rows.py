@@ -69,7 +69,7 @@ def test_a_refused_update_changes_no_row(db):
         shop.update([{"id": 0, "stock": 1}, {"id": 9, "text": "x"}])
     with pytest.raises(InvalidData, match="id = 0 is given twice"):
         shop.update([{"id": 0, "stock": 1}, {"id": 0, "text": "x"}])
-    with pytest.raises(InvalidData, match=r"rows that give id, stok: row 1.*did you mean 'stock'"):
+    with pytest.raises(InvalidData, match=r"row 2: unknown field .*did you mean 'stock'"):
         shop.update([{"id": 0, "stock": 1}, {"id": 1, "stok": 1}])
     with pytest.raises(InvalidData, match="vector"):
         shop.update({"id": 0, "vector": None})
