@@ -19,7 +19,8 @@ HIT = np.dtype([("score", "f8"), ("raw", "f8"), ("key", "i8"), ("segment", "i4")
 _FEW = 64
 """Up to this many winners, inserting each hit among them beats sorting all."""
 _RECIPROCAL_RANK, _MIN_MAX, _BY_METRIC = range(3)
-_SHARE = np.dtype([("method", "i8"), ("weight", "f8"), ("k", "f8"), ("metric", "i8")])
+_SUM, _MAX, _AVG = range(3)
+_SHARE = np.dtype([("method", "i8"), ("weight", "f8"), ("k", "f8"), ("metric", "i8"), ("fold", "i8")])
 
 
 class Ranked(NamedTuple):
@@ -67,7 +68,8 @@ def share_rules(fusion: RRF | Weighted, streams: Sequence[Rules]) -> Array:
             shares.append((_MIN_MAX, weight, 0.0, NO_METRIC))
         else:
             shares.append((_BY_METRIC, weight, 0.0, metric if fusion.norm_score or metric == L2 else NO_METRIC))
-    return np.array(shares, _SHARE)
+    fold = _SUM if isinstance(fusion, RRF) else {"sum": _SUM, "max": _MAX, "avg": _AVG}[fusion.score_mode]
+    return np.array([(*share, fold) for share in shares], _SHARE)
 
 
 @inlined
@@ -137,6 +139,7 @@ def _fuse(hits: Array, sizes: Array, rules: Array) -> tuple[Array, Array]:
     while 1 << bits < 2 * len(hits):
         bits += 1
     slots = np.full(1 << bits, -1, np.int32)
+    holders = np.zeros(len(hits), np.int64)
     count = start = 0
     for index in range(len(sizes)):
         stream = hits[start : start + sizes[index]]
@@ -153,8 +156,15 @@ def _fuse(hits: Array, sizes: Array, rules: Array) -> tuple[Array, Array]:
                 count += 1
             at = slots[slot]
             values[at, index] = _unweighted_share(rules[index], stream, position)
-            fused[at].score += rules[index].weight * values[at, index]
-            fused[at].raw = fused[at].score
+            share, fold = rules[index].weight * values[at, index], rules[index].fold
+            holders[at] += 1
+            if fold != _MAX:
+                fused[at].score += share
+            elif holders[at] == 1 or share > fused[at].score:
+                fused[at].score = share
+    for at in range(count):
+        fused[at].score /= holders[at] if rules[0].fold == _AVG else 1
+        fused[at].raw = fused[at].score
     return fused[:count], values[:count]
 
 

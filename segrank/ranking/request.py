@@ -130,7 +130,7 @@ class RRF(Fusion):
 
 
 class Weighted(Fusion):
-    """Sum of weight × normalised score over the streams that hold the row."""
+    """Sum of weight × normalised score over the streams that hold the row; or, by `score_mode`, their max or mean."""
 
     positional = ("weights",)
 
@@ -140,6 +140,7 @@ class Weighted(Fusion):
         Literal["minmax", True, False],
         BeforeValidator(lambda value: {"true": True, "false": False}.get(str(value).lower(), value)),
     ] = "minmax"
+    score_mode: Annotated[Literal["sum", "max", "avg"], AnyCase] = "sum"
 
 
 def as_fusion(value: object) -> RRF | Weighted | None:
