@@ -1,0 +1,1 @@
+"""Milvus's gRPC service, on the stubs that pymilvus ships."""

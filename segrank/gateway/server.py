@@ -1,0 +1,69 @@
+"""Runs both protocols on one event loop, until a signal asks it to drain."""
+
+import asyncio
+import signal
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import grpc
+import uvicorn
+
+from segrank.client.database import Database
+from segrank.gateway import limits
+from segrank.gateway.guards import Guard
+from segrank.gateway.listening import Listening
+from segrank.gateway.rest.app import http_app
+from segrank.gateway.rpc.server import rpc_server
+from segrank.gateway.service import Service
+from segrank.ranking.errors import Unavailable
+
+_THREADS = 64
+"""Blocking calls mostly wait for the engine, so there can be many more than cores."""
+
+
+class _HttpServer(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """`serve` handles them, for both protocols."""
+        yield
+
+
+async def serve(db: Database, guard: Guard, listening: Listening, ready: Callable[[int, int], object]) -> None:
+    """`ready` is told the gRPC and HTTP ports once they accept calls."""
+    loop, stopping = asyncio.get_running_loop(), asyncio.Event()
+    loop.set_default_executor(ThreadPoolExecutor(_THREADS, "segrank-gateway"))
+    for number in (signal.SIGTERM, signal.SIGINT):
+        loop.add_signal_handler(number, stopping.set)
+    service, tls = Service(db), listening.tls
+    rpc = rpc_server(service, guard)
+    address = listening.rpc_address
+    try:
+        if tls:
+            pair = tls.key.read_bytes(), tls.certificate.read_bytes()
+            rpc_port = rpc.add_secure_port(address, grpc.ssl_server_credentials([pair]))
+        else:
+            rpc_port = rpc.add_insecure_port(address)
+    except RuntimeError:
+        raise Unavailable(f"cannot listen on {address}") from None
+    config = uvicorn.Config(
+        http_app(service, guard),
+        interface="asgi3",
+        lifespan="off",
+        ws="none",
+        log_config=None,
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        timeout_graceful_shutdown=int(limits.DRAIN_S),
+        ssl_certfile=tls and tls.certificate,
+        ssl_keyfile=tls and tls.key,
+    )
+    http = _HttpServer(config)
+    await rpc.start()
+    serving = asyncio.create_task(http.serve([listening.http]))
+    serving.add_done_callback(lambda _: stopping.set())
+    ready(rpc_port, listening.http.getsockname()[1])
+    await stopping.wait()
+    http.should_exit = True
+    await asyncio.gather(rpc.stop(limits.DRAIN_S), serving)
