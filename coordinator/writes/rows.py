@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from segrank.coordinator.writes.draft import Draft, concat_rows
-from segrank.coordinator.writes.keys import generated_keys, id_after, taken_key
+from segrank.coordinator.writes.keys import find_keys, generated_keys, id_after, taken_key
 from segrank.ranking.errors import InvalidData, InvalidRequest, shown
 from segrank.ranking.filters import compile_filter
 from segrank.ranking.rows import Rows, TableRows
@@ -52,17 +52,13 @@ class RowChanges:
 
     def look_up(self, keys: Iterable[Key]) -> None:
         """Find stored keys. Asking for a whole group's at once costs one search of each segment."""
-        if not (wanted := [key for key in dict.fromkeys(keys) if key not in self._places]):
+        if not (wanted := sorted({key for key in keys if key not in self._places})):
             return
-        column, places = pa.array(wanted, self._key_type), dict.fromkeys(wanted)
+        places: dict[Key, Place | None] = dict.fromkeys(wanted)
         for name in self._draft.entries:
-            rows = self._draft.segment(name).find(column)
-            if len(found := np.flatnonzero(rows >= 0)):
-                if (dead := self._draft.dead(name)) is not None:
-                    found = found[~dead[rows[found]]]
-                places.update(
-                    {wanted[i]: (name, row) for i, row in zip(found.tolist(), rows[found].tolist(), strict=True)}
-                )
+            if found := find_keys(self._draft.segment(name), wanted):
+                dead = self._draft.dead(name)
+                places.update({key: (name, row) for key, row in found if dead is None or not dead[row]})
         self._places.update(places)
 
     def check(self, table: pa.Table, partial: bool = False) -> None:

@@ -49,6 +49,16 @@ def test_insert_names_a_taken_key_and_writes_nothing(db):
     assert stock(shop)[2] == 5
 
 
+@pytest.mark.parametrize("at_a_time", [1, 20])
+@pytest.mark.parametrize(
+    "keys", [["", "a", "a\0", "ab", "z", "é", "\uffff", "😀", *"0123456789"], [-(2**63), *range(-8, 8), 2**63 - 1]]
+)
+def test_every_stored_key_is_found_and_no_other(db, keys, at_a_time):
+    notes = db.create("notes", [{"id": key} for key in keys[::2]], id="id")
+    deleted = [notes.delete(ids=keys[start : start + at_a_time]).count for start in range(0, len(keys), at_a_time)]
+    assert (deleted, notes.count()) == ([1, 0] * 9 if at_a_time == 1 else [9], 0)
+
+
 def test_upsert_keeps_the_last_of_a_repeated_key_and_replaces_the_whole_row(db):
     shop = make_shop(db, 2)
     shop.upsert([item(1, 5), {"id": 1, "vector": [1, 1], "stock": 6}])
