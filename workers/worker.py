@@ -145,6 +145,12 @@ class Worker:
             places["segment"] = shard.positions[places["segment"]]
             return [places[first].tobytes(), table.take(first)]
 
+    def generate(self, uri: str, name: str, data: dict[str, Any], number: int) -> list[Any]:
+        """Write one synthetic segment, and return its entry."""
+        from segrank.workers.synthetic import Data, generate_segment
+
+        return list(generate_segment(uri, name, Data.parse(data), number))
+
     def status(self) -> dict[str, Any]:
         import psutil
 

@@ -1,0 +1,1 @@
+"""Load tests: synthetic or real collections under closed and open loops, with answers checked by brute force."""
