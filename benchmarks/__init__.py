@@ -1,0 +1,1 @@
+"""Benchmarks of segrank, alone and beside other engines. See README.md in this folder."""

@@ -1,0 +1,1 @@
+"""The engines that segrank is compared with."""
