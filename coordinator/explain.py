@@ -68,7 +68,7 @@ class _Tracer:
 
 
 def _bm25_shares(probe: Probe, statistics: TextStatistics, texts: list[str]) -> Iterator[dict[str, float]]:
-    field, asked = probe.stream.field, Counter(probe.query)
+    field, asked = probe.stream.field, Counter[str](probe.query)
     assert field.analyzer
     _, weights, offsets = statistics.weigh([[token] * count for token, count in asked.items()])
     known = [token for token, size in zip(asked, np.diff(offsets), strict=True) if size]

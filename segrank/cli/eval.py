@@ -82,7 +82,7 @@ def _print_queries(result: Evaluation, other: Evaluation | None, texts: dict[str
     rows = [
         [query, *(f"{values[query]:.4f}" for values in result.per_query.values())]
         + [f"{gains[query]:+.4f}"] * bool(other)
-        + [texts[query]]
+        + [texts[query] or ""]
         for query in sorted(gains, key=gains.__getitem__)
     ]
     print_table(["query", *result.per_query, *[f"{name} change"] * bool(other), "text"], rows)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from segrank.ranking.errors import InvalidData, shown
-from segrank.relevance.tables import QUERY_ID, Sheet, TextFile
+from segrank.relevance.tables import QUERY_ID, Sheet, TextFile, query_id
 
 Judgments = dict[str, dict[str, int]]
 """Each query's judged rows, and their grades. A grade of 1 or more is relevant."""
@@ -33,13 +33,13 @@ def read_judgments(data: Any, **read_options: Any) -> Judgments:
     if entries is None and isinstance(data, Mapping):
         entries = _from_mapping(data, name)
     if entries is None:
-        entries = _from_sheet(Sheet(data, "judgments", (*_QUERY, *_DOCUMENT), **read_options))
+        entries = _from_sheet(Sheet(data, "judgments", dict.fromkeys((*_QUERY, *_DOCUMENT), "string"), **read_options))
     judgments: Judgments = {}
     for where, query, row, given in entries:
         if query is None or row is None:
             raise InvalidData(f"{where}: the {'query' if query is None else 'document'} id is empty")
         grade = _grade(given, where)
-        if (earlier := judgments.setdefault(str(query).strip(), {}).setdefault(str(row).strip(), grade)) != grade:
+        if (earlier := judgments.setdefault(query_id(query), {}).setdefault(str(row).strip(), grade)) != grade:
             raise InvalidData(f"{where}: {shown(row)} is graded both {earlier} and {grade} for query {shown(query)}")
     if not judgments:
         raise InvalidData(f"{name}: there are no judgments")

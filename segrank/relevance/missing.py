@@ -46,8 +46,12 @@ class Finding:
         return "\n".join([self.message, *(f"  {stream.field}: {stream.message}" for stream in self.streams)])
 
 
+def _place(rank: int | None) -> str:
+    return f"ranks {rank:,}" if rank else f"ranks below {MAX_HITS:,}"
+
+
 def _short_of(rank: int | None, score: float, kept: Hits, what: str) -> tuple[str, float | None]:
-    place = f"ranks {rank:,}" if rank else f"ranks below {MAX_HITS:,}"
+    place = _place(rank)
     if not kept:
         return f"{place} with {score:.6g}", None
     gap = abs(kept.scores[-1] - score)
@@ -125,8 +129,9 @@ class _Inquiry:
 
     def _scored(self, stream: Options) -> Hit | None:
         """Score the row as if it were the only one."""
-        only = {"filter": f"{quote_name(self._schema.key)} == {{{_KEY_PARAM}}}", "limit": 1, "explain": True}
-        only["filter_params"] = (self._request.filter_params or {}) | {_KEY_PARAM: self._key}
+        params = (self._request.filter_params or {}) | {_KEY_PARAM: self._key}
+        condition = f"{quote_name(self._schema.key)} == {{{_KEY_PARAM}}}"
+        only = {"filter": condition, "filter_params": params, "limit": 1, "explain": True}
         return self._among(self._collection.search(self._exactly(stream) | only))
 
     def _rank(self, stream: Options) -> int | None:
@@ -152,7 +157,7 @@ class _Inquiry:
     def _placed(self, stream: Options, hit: Hit, cut: int) -> Finding:
         assert hit.explanation
         story = hit.explanation["streams"][0]
-        bounds = {name: stream[name] for name in ("radius", "range_filter") if name in stream}
+        bounds: dict[str, float] = {name: stream[name] for name in ("radius", "range_filter") if name in stream}
         if bounds and not self._scored(stream):
             name = (
                 "radius" if "radius" in bounds and not self._scored(stream | {"range_filter": None}) else "range_filter"
@@ -164,7 +169,7 @@ class _Inquiry:
             self._stream_alone(stream) | {"limit": min(cut, MAX_HITS // self._request.group_size)}
         )
         found = Finding(
-            "listed", f"it ranks {rank} with {hit.score:.6g}", None, rank, hit.score, explanation=hit.explanation
+            "listed", f"it {_place(rank)} with {hit.score:.6g}", None, rank, hit.score, explanation=hit.explanation
         )
         if self._key in kept.ids:
             return found
@@ -191,7 +196,7 @@ class _Inquiry:
         assert found.score is not None
         sign, after = self._plan.streams[0].rules.sign, request.after
         if (-sign * found.score, self._key) <= (-sign * after[0], after[1]) if after else found.reason == "listed":
-            return replace(found, reason="earlier_page", message=f"it ranks {found.rank}, before this page", gap=None)
+            return replace(found, reason="earlier_page", message=f"it {_place(found.rank)}, before this page", gap=None)
         if self._plan.streams[0].scan.k < request.offset + request.limit:
             return found
         if self._plan.group:
@@ -213,7 +218,7 @@ class _Inquiry:
         place = rank if ranking.groups is None else list(dict.fromkeys(ranking.groups)).index(hit.group) + 1
         own = self._among(self._collection.search(self._unpaged | {"offset": place - 1, "limit": 1, "explain": True}))
         found = Finding("earlier_page", f"it ranks {rank:,}, before this page", None, rank, hit.score)
-        found = replace(found, explanation=own and own.explanation)
+        found = replace(found, explanation=own.explanation if own else None)
         if place <= request.offset:
             return found
         if ranking.groups is not None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from segrank.ranking.errors import InvalidData, InvalidRequest, shown
 from segrank.ranking.schema import Field, Schema
-from segrank.relevance.tables import QUERY_ID, Sheet, TextFile
+from segrank.relevance.tables import QUERY_ID, Sheet, TextFile, query_id
 
 _ID = (*QUERY_ID, "_id", "id")
 _TEXT = ("text", "query", "query_text", "question", "title", "search_term")
@@ -56,7 +56,7 @@ def read_queries(data: Any, schema: Schema, **read_options: Any) -> list[Query]:
     if isinstance(data, list | tuple) and all(isinstance(item, str | Query) for item in data):
         queries = [item if isinstance(item, Query) else Query(str(row), item) for row, item in enumerate(data, 1)]
     else:
-        queries = _from_sheet(Sheet(data, "queries", (*_ID, *_TEXT, "filter"), **read_options), schema)
+        queries = _from_sheet(Sheet(data, "queries", _column_types(schema), **read_options), schema)
     return _checked(queries, file.name if file else "the queries")
 
 
@@ -70,11 +70,27 @@ def _without_header(file: TextFile) -> list[Query] | None:
     if any(line.lower().startswith("<top>") for line in file.head):
         topics = _TOPIC.findall("\n".join(line for _, line in file.lines()))
         return [Query(number, " ".join(title.split())) for number, title in topics]
-    if any(find_column(re.split(r'"?\s*[\t,;|]\s*"?', line.strip('"')), *_TEXT) for line in file.head):
+    first, *others = (re.split(r'"?\s*[\t,;|]\s*"?', line.strip('"')) for line in file.head)
+    # A header below the first line must name an id too, or a query such as "title" would pass for one.
+    if find_column(first, *_TEXT) or any(find_column(cells, *_TEXT) and find_column(cells, *_ID) for cells in others):
         return None
-    if file.starts_like(r"[^\t]+\t[^\t]+") and not find_column(file.head[0].split("\t"), *_ID):
-        return [Query(*(part.strip() for part in line.partition("\t")[::2])) for _, line in file.lines()]  # type: ignore[arg-type]
+    if file.starts_like(r"[^\t]+\t[^\t]+") and not find_column(first, *_ID):
+        halves = (line.partition("\t") for _, line in file.lines())
+        return [Query(query_id(_unquoted(key)), _unquoted(text)) for key, _, text in halves]
     return [Query(str(number), line) for number, line in file.lines()] if file.suffix == ".txt" else None
+
+
+def _unquoted(cell: str) -> str:
+    """Undo a spreadsheet's quoting. Any other quote is part of the query."""
+    found = re.fullmatch(r'"((?:[^"]|"")*)"', cell.strip())
+    return found[1].replace('""', '"') if found else cell.strip()
+
+
+def _column_types(schema: Schema) -> dict[str, str]:
+    types = {own.name: f"dense[{own.dim}]" if own.dim else own.kind for own in schema.searchable}
+    dense = [given for given in types.values() if given.startswith("dense")]
+    aliases = dict.fromkeys(_VECTOR, dense[0]) if len(dense) == 1 else {}
+    return dict.fromkeys((*_ID, *_TEXT, "filter"), "string") | aliases | types
 
 
 def _from_sheet(sheet: Sheet, schema: Schema) -> list[Query]:
@@ -94,7 +110,7 @@ def _from_sheet(sheet: Sheet, schema: Schema) -> list[Query]:
         by_field = {name: value for name, value in zip(own, values, strict=True) if value is not None}
         if (key and given_id is None) or (words is None and not by_field):
             raise InvalidData(f"{sheet.locate(row)}: the query has no {'id' if key and given_id is None else 'text'}")
-        queries.append(Query(given_id.strip() if key else str(row + 1), words, by_field, condition))
+        queries.append(Query(query_id(given_id) if key else str(row + 1), words, by_field, condition))
     return queries
 
 

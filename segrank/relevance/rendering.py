@@ -93,7 +93,7 @@ def explanation_lines(explanation: Explanation) -> list[str]:
         lines.append(
             f"rescored from {_number(rescored['input'])} at rank {rescored['rank']} to {_number(explanation['score'])}"
         )
-    return [*lines, f"segment {explanation['segment']}, worker {explanation['worker']}"]
+    return [*lines, f"segment {explanation['segment']} on {explanation['worker']}"]
 
 
 def render(explanation: Explanation | None) -> str:

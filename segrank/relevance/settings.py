@@ -52,7 +52,7 @@ class Space:
                 raise InvalidRequest(unknown("boost name", name, self._tried))
             if not isinstance(weights, list | tuple) or not weights:
                 raise InvalidRequest(f"the weights to try for {name!r} must be a list of numbers, not {shown(weights)}")
-            self._tried[name] = [Boost(weight).weight for weight in weights]
+            self._tried[name] = [Boost(weight=weight).weight for weight in weights]
         # Two streams share one axis: what one gains, the other loses.
         self.axes: list[int | str] = [*range(count if count > 2 else count - 1), *self._tried]
         if not self.axes:

@@ -18,15 +18,20 @@ QUERY_ID = ("query_id", "qid", "queryid", "q_id", "topic_id", "topic")
 _HEAD_LINES = 8
 
 
-class Sheet:
-    """Rows as dicts, with the columns found under any of their usual names. `text_columns` are never numbers."""
+def query_id(given: Any) -> str:
+    """pandas writes 7 as 7.0 once a column has had a gap, and may do so in only one of the two files."""
+    return re.sub(r"^(\d+)\.0+$", r"\1", str(given).strip())
 
-    def __init__(self, data: Any, what: str, text_columns: Sequence[str], **read_options: Any) -> None:
+
+class Sheet:
+    """A table whose columns are found under any of their usual names. `types` may name columns that it lacks."""
+
+    def __init__(self, data: Any, what: str, types: dict[str, str], **read_options: Any) -> None:
         from segrank.ingest import Source
 
         self.name = os.fspath(data) if isinstance(data, str | os.PathLike) else f"the {what}"
         self._source = Source(data, **read_options)
-        self._fields, self._table = self._source.read(dict.fromkeys(text_columns, "string"))
+        self._fields, self._table = self._source.read(types)
         self.columns: list[str] = self._table.column_names
         self.locate: Callable[[int], str] = self._source.locate
 

@@ -7,6 +7,7 @@ let token = sessionStorage.getItem("segrank-token");
 let pinned = null;
 let shownResult = null;
 let latestSearch = 0;
+let latestQuestion = 0;
 let timer = null;
 
 function askForToken() {
@@ -53,7 +54,7 @@ async function search() {
     byId("before-note").textContent = pinned ? "the pinned ranking" : "no rules, equal weights";
     byId("unpin").hidden = !pinned;
     if (result) showComparison(result);
-    if (result && byId("why-answer").children.length) await askWhy();
+    if (result && byId("why-id").value) await askWhy();
   } catch (error) {
     if (own === latestSearch) showError(error);
   }
@@ -67,7 +68,7 @@ function searchSoon() {
 }
 
 async function askWhy() {
-  const [own, id] = [latestSearch, byId("why-id").value];
+  const [own, id] = [++latestQuestion, byId("why-id").value];
   let lines = [];
   try {
     const request = toRequest(readRanking());
@@ -77,7 +78,7 @@ async function askWhy() {
   } catch (error) {
     lines = [error.message];
   }
-  if (own === latestSearch) byId("why-answer").replaceChildren(...lines.map((line) => element("p", {}, line)));
+  if (own === latestQuestion) byId("why-answer").replaceChildren(...lines.map((line) => element("p", {}, line)));
 }
 
 async function copyRequest(kind) {
@@ -139,7 +140,7 @@ const actions = {
 };
 for (const [id, action] of Object.entries(actions)) byId(id).addEventListener("click", () => schema && action());
 for (const id of ["query", "limit", "editor"]) {
-  for (const kind of ["input", "change"]) byId(id).addEventListener(kind, ({ target }) => target.id === "why-id" || searchSoon());
+  for (const kind of ["input", "change"]) byId(id).addEventListener(kind, searchSoon);
 }
 byId("collection").addEventListener("change", () => openCollection().catch(showError));
 byId("results").addEventListener("pointerover", highlightPair);

@@ -80,6 +80,7 @@ function resetEditor(described) {
   byId("streams").replaceChildren(...searchable().map(streamRow));
   byId("rules").replaceChildren();
   byId("why-answer").replaceChildren();
+  byId("why-form").reset();
   byId("why-id").placeholder = `Its ${schema.key}`;
   byId("filter").value = "";
   byId("query").disabled = !searchable().some((field) => field.text);

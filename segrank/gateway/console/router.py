@@ -15,7 +15,7 @@ from segrank.ranking.errors import InvalidRequest, NotFound, SegrankError, Unava
 
 MAX_BODY_BYTES = 4 * 2**20
 
-_HEADERS = {"Cache-Control": "no-store", "Referrer-Policy": "no-referrer", "X-Content-Type-Options": "nosniff"}
+_HEADERS = {"Cache-Control": "no-store", "Referrer-Policy": "same-origin", "X-Content-Type-Options": "nosniff"}
 _STATUSES = ((NotFound, 404), (InvalidRequest, 400), (Unavailable, 503), (SegrankError, 500))
 
 
