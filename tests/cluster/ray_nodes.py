@@ -29,6 +29,10 @@ class Nodes(NamedTuple):
     """Each node's main process, the head first."""
     client_environment: dict[str, str]
 
+    @property
+    def folder(self):
+        return Path(self.client_environment["RAY_TMPDIR"])
+
     def processes_of(self, node):
         raylet = psutil.Process(self.raylets[node])
         return [raylet, *raylet.children(recursive=True)]

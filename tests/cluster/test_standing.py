@@ -133,8 +133,8 @@ def test_at_twice_the_sustainable_rate_the_excess_is_refused_and_the_rest_keep_t
     books = db["books"]
     books.search(heavy | {"timeout_s": 60})
     started = time.monotonic()
-    assert not any(hits.error for hits in books.search_many([heavy | {"timeout_s": 60}] * 64))
-    rate = 2 * 64 / (time.monotonic() - started)
+    assert not any(hits.error for hits in books.search_many([heavy | {"timeout_s": 60}] * 32))
+    rate = round(2 * 32 / (time.monotonic() - started))
 
     processes = [psutil.Process(pid) for pid in pids()]
     outcomes, memory, futures = [], [], set()
@@ -143,22 +143,27 @@ def test_at_twice_the_sustainable_rate_the_excess_is_refused_and_the_rest_keep_t
         outcomes.append((type(future.exception()), time.monotonic() - sent))
         futures.discard(future)
 
-    started = time.monotonic()
-    for number in range(int(6 * rate)):
-        time.sleep(max(0, started + number / rate - time.monotonic()))
-        if number / rate >= len(memory):
-            memory.append(sum(process.memory_info().rss for process in processes))
-        sent = time.monotonic()
-        futures.add(future := books.submit(heavy))
-        future.add_done_callback(lambda done, sent=sent: note(done, sent))
+    def answered():
+        return [took_s for kind, took_s in outcomes if kind is type(None)]
+
+    # The machine's speed drifts, so each second offers twice what the one before it answered.
+    for _ in range(6):
+        started, before = time.monotonic(), len(answered())
+        for number in range(1, rate + 1):
+            sent = time.monotonic()
+            futures.add(future := books.submit(heavy))
+            future.add_done_callback(lambda done, sent=sent: note(done, sent))
+            time.sleep(max(0, started + number / rate - time.monotonic()))
+        rate = max(2 * (len(answered()) - before), rate // 2, 2)
+        memory.append(sum(process.memory_info().rss for process in processes))
     wait(list(futures))
 
-    answered = [took_s for kind, took_s in outcomes if kind is type(None)]
+    accepted = answered()
     refused = [took_s for kind, took_s in outcomes if kind is Overloaded]
-    print(f"{rate:.0f}/s: {len(answered)} answered, {len(refused)} refused of {len(outcomes)}; memory {memory}")
-    assert len(answered) + len(refused) >= 0.95 * len(outcomes)
-    assert min(len(answered), len(refused)) >= 0.2 * len(outcomes)
-    assert max(answered) < timeout_s + 0.25
+    print(f"{rate:.0f}/s: {len(accepted)} answered, {len(refused)} refused of {len(outcomes)}; memory {memory}")
+    assert len(accepted) + len(refused) >= 0.95 * len(outcomes)
+    assert min(len(accepted), len(refused)) >= 0.2 * len(outcomes)
+    assert max(accepted) < timeout_s + 0.25
     assert memory[-1] < 1.1 * memory[len(memory) // 2]
 
 

@@ -1,0 +1,69 @@
+"""The files in deploy/."""
+
+import importlib.util
+import os
+import re
+import secrets
+import socket
+import subprocess
+import sys
+import tempfile
+import tomllib
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+import yaml
+
+from segrank.cluster.head import Head
+from segrank.cluster.settings import LOOPBACK
+from tests.cli.runner import segrank
+from tests.cluster.support import eventually, make_collection, run_segrank
+
+PROJECT = Path(__file__).parents[2]
+
+
+def test_the_manifest_names_the_pinned_ray_this_version_and_real_options():
+    project = tomllib.loads((PROJECT / "pyproject.toml").read_text())["project"]
+    text = (PROJECT / "deploy" / "kuberay.yaml").read_text()
+    specs = {document["kind"]: document["spec"] for document in yaml.safe_load_all(text)}
+    assert f"ray=={specs['RayCluster']['rayVersion']}" in project["dependencies"]
+    assert set(re.findall(r"image: segrank:(\S+)", text)) == {project["version"]}
+    commands = re.findall(r"segrank (\w+) ([^&]*)", specs["RayJob"]["entrypoint"])
+    assert [name for name, _ in commands] == ["up", "serve"]
+    for name, options in commands:
+        described = segrank(name, "--help").out.split()
+        assert [option for option in re.findall(r"--\w+", options) if option not in described] == []
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not importlib.util.find_spec("aiohttp_cors"), reason="the job server needs ray[default]")
+def test_a_submitted_job_leaves_a_deployment_running(tmp_path):
+    make_collection(tmp_path / "data")
+    (tmp_path / "job.toml").write_text(f'address = "auto"\ndata = "{tmp_path}/data"\n')
+    # Without this file in its home, the head's API server asks cloud metadata services where it runs.
+    (tmp_path / "ray_bootstrap_config.yaml").write_text("{}")
+    with ExitStack() as stack:
+        port, dashboard, agent = (
+            stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(3)
+        )
+    folder = str(Path(tempfile.mkdtemp(prefix="segrank-", dir="/tmp")).resolve())
+    environment = os.environ | LOOPBACK | {"RAY_AUTH_TOKEN": secrets.token_hex(32), "RAY_TMPDIR": folder}
+    environment |= {"HOME": str(tmp_path), "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    environment |= {"XDG_STATE_HOME": str(tmp_path), "NO_PROXY": "127.0.0.1"}
+    start = ["ray", "start", "--head", "--block", "--node-ip-address=127.0.0.1", "--disable-usage-stats"]
+    start += [f"--port={port}", f"--dashboard-port={dashboard}", f"--dashboard-agent-listen-port={agent}"]
+    start += ["--min-worker-port=0", "--max-worker-port=0", "--num-gpus=0", '--resources={"TPU": 0}']
+    start += ["--object-store-memory=100000000"]
+    with subprocess.Popen(start, cwd=folder, env=environment, start_new_session=True) as head:
+        try:
+            eventually(lambda: head.poll() or Path(folder, "ray", "ray_current_cluster").exists(), 180)
+            submit = [PROJECT / "deploy" / "submit.sh", f"http://127.0.0.1:{dashboard}", tmp_path / "job.toml"]
+            job = subprocess.run(submit, env=environment, capture_output=True, text=True, timeout=900)
+            assert job.returncode == 0, job.stdout + job.stderr
+            assert "segrank is healthy" in job.stdout
+            counted = run_segrank("count", "books", "--address", "auto", env=environment)
+            assert counted.stdout == "600\n", counted.stderr
+            assert run_segrank("down", env=environment).stdout == "segrank is down\n"
+        finally:
+            Head(head.pid, folder).stop()
