@@ -10,7 +10,7 @@ from segrank.demo.data import CANDIDATES
 from segrank.ingest import read_table
 from segrank.ranking.request import Boost, Stream
 
-BOOST = Boost(0.5, filter="doctype == 'abstract'")
+BOOST = Boost(weight=0.5, filter="doctype == 'abstract'")
 LIMIT = 5
 _DIMENSION = 5
 
@@ -46,7 +46,7 @@ def run_guide(db: Database) -> Guide:
         for position, row in enumerate(read_table(CANDIDATES).to_pylist())
     ]
     papers = db.create("papers", rows, metrics={"vector": "L2"}, segment_rows=LIMIT)
-    query = Stream("vector", np.zeros(_DIMENSION))
+    query = Stream(field="vector", query=np.zeros(_DIMENSION))
     options: dict[str, Any] = {"boost": BOOST, "output_fields": ["doctype"], "explain": True}
     everything = papers.search(query, segment_candidates=LIMIT, limit=len(rows), **options)
     segments = []

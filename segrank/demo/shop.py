@@ -8,7 +8,7 @@ from segrank.demo.data import CATALOGUE, QUERIES
 from segrank.ingest import read_table
 from segrank.ranking.request import Boost, Search, Stream, Weighted
 
-RULE = Boost(0.5, filter="stock == 0")
+RULE = Boost(weight=0.5, filter="stock == 0")
 FIELDS = ("name", "price", "stock", "rating")
 
 
@@ -23,9 +23,9 @@ def run_shop(db: Database) -> Shop:
     products = db.create("products", CATALOGUE, text={"description": "english"}, segment_rows=30)
     query = read_table(QUERIES).to_pylist()[0]
     plain = Search(
-        Stream("description", query["text"]),
-        Stream("vector", query["vector"]),
-        fusion=Weighted([0.5, 0.5]),
+        Stream(field="description", query=query["text"]),
+        Stream(field="vector", query=query["vector"]),
+        fusion=Weighted(weights=(0.5, 0.5)),
         limit=5,
         output_fields=FIELDS,
     )

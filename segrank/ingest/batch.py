@@ -34,7 +34,7 @@ class Place(NamedTuple):
     label: str
     numbers: Sequence[int]
 
-    def __call__(self, row: int, /) -> str:
+    def of(self, row: int) -> str:
         return f"{self.label} {self.numbers[row]}"
 
 
@@ -70,7 +70,7 @@ class Batch:
         reason = re.sub(
             r"(--\w+ )FIELD(=\w+)?", lambda option: option[1] + shlex.quote(name + (option[2] or "")), bad.reason
         )
-        return InvalidData(f"{self.place(bad.row)}, field {name!r}: {reason}")
+        return InvalidData(f"{self.place.of(bad.row)}, field {name!r}: {reason}")
 
 
 class Records(Batch):
@@ -79,12 +79,12 @@ class Records(Batch):
     def __init__(self, records: Sequence[Any], place: Place, size_bytes: int = 0) -> None:
         for row, record in enumerate(records):
             if type(record) is not dict and not isinstance(record, Mapping):
-                raise InvalidData(f"{place(row)}: a row must be an object with named fields, not {shown(record)}")
+                raise InvalidData(f"{place.of(row)}: a row must be an object with named fields, not {shown(record)}")
         super().__init__(dict.fromkeys(chain.from_iterable(records)), place, size_bytes)
         self.records: Sequence[Mapping[str, Any]] = records
         for name in self.columns:
             if not isinstance(name, str):
-                raise InvalidData(f"{place(self.first_with(name))}: a field's name must be text, not {shown(name)}")
+                raise InvalidData(f"{place.of(self.first_with(name))}: a field's name must be text, not {shown(name)}")
 
     def column(self, name: str) -> Column:
         return [record.get(name) for record in self.records]

@@ -62,7 +62,9 @@ def _match_columns(batch: Batch, schema: Schema, loosely: bool) -> tuple[dict[st
     for name in extra:
         match = find_column(fields.keys() - given.keys(), name) if loosely else None
         if match is None:
-            where = batch.place(batch.first_with(name) if isinstance(batch, Records) else 0) if len(batch) else "header"
+            where = (
+                batch.place.of(batch.first_with(name) if isinstance(batch, Records) else 0) if len(batch) else "header"
+            )
             advice = f" (--exclude {shown(name)} leaves it out)" if loosely else ""
             raise InvalidData(f"{where}: {unknown('field', name, schema.names)}{advice}")
         given[match] = name

@@ -7,11 +7,11 @@ and reads the rest of a file into one cell after an unclosed one.
 import csv
 import re
 import unicodedata
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, suppress
 from functools import cached_property
-from itertools import islice
+from itertools import dropwhile, islice, tee
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -58,18 +58,16 @@ class DelimitedInput(FileInput):
         rows: list[list[str]] = []
         numbers: list[int] = []
         sampled = [sum(map(len, cells)) for _, cells in self._sample(self._delimiter)]
-        limit, started = _batch_rows(len(sampled), sum(sampled)), False
+        limit = _batch_rows(len(sampled), sum(sampled))
         for number, cells in self._data_rows(header.row):
-            if len(cells) != width:
-                cells = self._fit(number, cells, width)
-            rows.append(cells)
-            numbers.append(number)
             if len(rows) == limit:
                 yield (batch := self._batch(rows, numbers))
-                limit = _batch_rows(len(rows), batch.size_bytes)
-                rows, numbers, started = [], [], True
-        if rows or not started:
-            yield self._batch(rows, numbers)
+                limit, rows, numbers = _batch_rows(len(rows), batch.size_bytes), [], []
+            rows.append(cells if len(cells) == width else self._fit(number, cells, width))
+            numbers.append(number)
+        if rows and self.options.skip_last is None:
+            self._check_last_row(numbers[-1], rows[-1])
+        yield self._batch(rows, numbers)
 
     def _rows(self, delimiter: str, strict: bool = True) -> Generator[Row, None, None]:
         """Yield the rows that are not blank."""
@@ -157,21 +155,19 @@ class DelimitedInput(FileInput):
         return start if set_apart or (lone and marked) else 0
 
     def _data_rows(self, header_row: int) -> Iterator[Row]:
-        held: deque[Row] = deque()
-        hold = self.options.skip_last or 0
-        last = None
-        for row in self._rows(self._delimiter):
-            if row[0] > header_row:
-                held.append(row)
-                if len(held) > hold:
-                    yield (last := held.popleft())
-        if last and self.options.skip_last is None:
-            label, *others = (cell.strip() for cell in last[1] if cell.strip())
-            if others and _TOTAL.fullmatch(label) and matches(pa.array(others), NUMBER).false_count == 0:
-                raise InvalidData(
-                    f"{self.name} row {last[0]} looks like a row of totals; pass --skip-last 1 to leave it out, "
-                    "or --skip-last 0 to keep it"
-                )
+        rows: Iterator[Row] = dropwhile(lambda row: row[0] <= header_row, self._rows(self._delimiter))
+        if not self.options.skip_last:
+            return rows
+        rows, ahead = tee(rows)
+        return (row for row, _ in zip(rows, islice(ahead, self.options.skip_last, None), strict=False))
+
+    def _check_last_row(self, number: int, cells: list[str]) -> None:
+        label, *others = (cell.strip() for cell in cells if cell.strip())
+        if others and _TOTAL.fullmatch(label) and matches(pa.array(others), NUMBER).false_count == 0:
+            raise InvalidData(
+                f"{self.name} row {number} looks like a row of totals; pass --skip-last 1 to leave it out, "
+                "or --skip-last 0 to keep it"
+            )
 
     def _fit(self, number: int, cells: list[str], width: int) -> list[str]:
         """Allow a row to differ from the header only by empty cells at the end of either."""

@@ -118,10 +118,12 @@ def infer_fields(tallies: dict[str, Tally], options: SchemaOptions, key: str | N
         if name in defaults:
             settings["default"] = _default(defaults[name], kind)
         is_required = name == key or (kind in ("dense", "sparse") and name not in nullable)
-        fields.append(Field(name, kind, metric=metric, nullable=not is_required, **settings))
+        fields.append(
+            Field.parse(settings | {"name": name, "kind": kind, "metric": metric, "nullable": not is_required})
+        )
     for name, embedding in embedded.items():
         dim = model_dimension(embedding.model)
-        fields.append(Field(name, "dense", dim=dim, metric=metrics.get(name), embedding=embedding))
+        fields.append(Field(name=name, kind="dense", dim=dim, metric=metrics.get(name), embedding=embedding))
     return fields
 
 
@@ -166,8 +168,8 @@ def infer_schema(tallies: dict[str, Tally], options: SchemaOptions) -> Schema:
     fields = infer_fields(tallies, options, key)
     dynamic = options.dynamic or DYNAMIC in tallies
     if key:
-        return Schema(key=key, fields=fields, dynamic=dynamic)
+        return Schema(key=key, fields=tuple(fields), dynamic=dynamic)
     key = "id"
     while find_column(tallies, key):
         key = f"auto_{key}"
-    return Schema(key=key, fields=[Field(key, "int", nullable=False), *fields], auto_id=True, dynamic=dynamic)
+    return Schema(key=key, fields=(Field(name=key, kind="int", nullable=False), *fields), auto_id=True, dynamic=dynamic)

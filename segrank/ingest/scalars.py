@@ -31,6 +31,7 @@ _NATIVE: dict[str, set[type]] = {
     "float": {float, int, NONE},
     "string": {str, NONE},
 }
+_ALREADY_PLAIN = {NONE, str, int, bool, list, dict, datetime}
 _EXPECTED = {"bool": "true or false", "int": "a whole number", "float": "a number", "string": "text"}
 _EXACT_IN_FLOAT = 2**53
 _UNSEPARATED = re.compile(r"""('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[\w.]+)(\s+(?=['"\w.-]))?""")
@@ -39,6 +40,8 @@ _FAILURES = (pa.ArrowException, OverflowError, UnicodeError)
 
 def plain(value: Any) -> Any:
     """Return numpy's and pandas's scalars as Python's, and their ways of saying "no value" as None."""
+    if type(value) in _ALREADY_PLAIN:
+        return value
     if isinstance(value, np.floating):
         # Through its shortest spelling, so that a float32 0.1 still equals the 0.1 of a filter.
         value = float(str(value))
@@ -128,8 +131,12 @@ def _from_values(values: list[Any], kind: str, spelling: Spelling) -> pa.Array:
                 return pa.array(values, _TYPES[kind])
         except _FAILURES:
             pass
+    reads_text = kind == "timestamp" or spelling.lenient
+    if reads_text and types <= {str, NONE}:
+        with suppress(UnicodeError):
+            return to_scalars(pa.array(values, pa.large_string()), kind, spelling)
     parsed = None
-    if any(issubclass(found, str) for found in types) and (kind == "timestamp" or spelling.lenient):
+    if reads_text and any(issubclass(found, str) for found in types):
         texts = each(values, lambda value: _storable(value) if isinstance(value, str) else None)
         parsed = to_scalars(pa.array(texts, pa.large_string()), kind, spelling)
         values = [None if isinstance(value, str) else value for value in values]

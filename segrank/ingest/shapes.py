@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from segrank.ingest.batch import Column, first_true, is_list, is_number, is_text, values_of
 from segrank.ingest.scalars import NONE, parse_literal, plain
 from segrank.ingest.spelling import DATE, MISSING, NUMBER, TRUTH, Spelling, matches, without
-from segrank.ingest.vectors import is_index, sparse_entries, split_components
+from segrank.ingest.vectors import count_components, is_index, sparse_entries
 
 LONG_VECTOR = 16
 """From this length on, a list of fractions is a vector and not a few prices or sizes."""
@@ -58,6 +58,8 @@ def _arrow_shape(arrow_type: pa.DataType) -> str | None:
 
 
 def _is_sparse(value: Any) -> bool:
+    if type(value) is dict and not is_index(first := next(iter(value), 0)) and first not in ("indices", "values"):
+        return False
     try:
         indices, weights = sparse_entries(value)
     except ValueError:
@@ -93,8 +95,8 @@ class Shapes:
         if (row := first_true(mask)) is not None:
             self.first.setdefault(shape, row)
 
-    def _count_lengths(self, lists: pa.Array) -> None:
-        for found in lists.value_lengths().drop_null().value_counts().to_pylist():
+    def _count_lengths(self, lengths: pa.Array) -> None:
+        for found in lengths.drop_null().value_counts().to_pylist():
             self.lengths[found["values"]] += found["counts"]
 
     def _take_array(self, column: pa.Array) -> pa.Array | None:
@@ -106,7 +108,7 @@ class Shapes:
         if is_list(column.type) and (item := _arrow_shape(column.type.value_type)) not in (None, "sparse"):
             shape = "list"
             self.items.add(str(item))
-            self._count_lengths(column)
+            self._count_lengths(column.value_lengths())
             if isinstance(column.type, pa.FixedSizeListType):
                 self.is_fixed_length = True
                 self.lengths[column.type.list_size] += 0
@@ -164,7 +166,7 @@ class Shapes:
         written = matches(self._strings, _ANY_VECTOR if expected else _BRACKETED_VECTOR)
         if written.true_count:
             self.items.add("float")
-            self._count_lengths(split_components(pc.filter(self._strings, written)))
+            self._count_lengths(count_components(without(self._strings, pc.invert(written))))
             self._take("list", written)
 
     def find_spellings(self, spelling: Spelling) -> None:

@@ -124,7 +124,7 @@ class Source:
     def locate(self, row_number: int) -> str:
         """Say where a row that has been read came from, as in "books.csv row 12". Rows count from 0."""
         position = bisect_right(self._starts, row_number) - 1
-        return self._places[position](row_number - self._starts[position])
+        return self._places[position].of(row_number - self._starts[position])
 
     def _batches(self, found: Input) -> Iterator[Batch]:
         for batch in self._kept.get(found) or found.batches():
@@ -209,7 +209,7 @@ def _converted(batch: Batch, field: Field, spelling: Spelling) -> pa.Array:
 
 def _table(batch: Batch, schema: Schema, spelling: Spelling, partial: bool, unique: bool) -> pa.Table:
     table = join(list(with_embeddings(conform_batch(batch, schema, spelling, partial), schema)))
-    check_keys(table, schema.key, batch.place, unique)
+    check_keys(table, schema.key, batch.place.of, unique)
     return table
 
 

@@ -4,8 +4,9 @@ import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import datetime
 from decimal import Decimal
+from functools import lru_cache
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -42,12 +43,7 @@ _DAY_OR_MONTH_FIRST = {
     "day": ("%d/%m/%Y", "%d/%m/%y", "%y/%m/%d", "%d-%m-%Y"),
     "month": ("%m/%d/%Y", "%m/%d/%y", "%m-%d-%Y"),
 }
-_CLOCK_FORMATS = [
-    f"{hour}:%M{seconds}{half}{zone}"
-    for zone in ("", "%z")
-    for hour, half in (("%H", ""), ("%I", "%p"))
-    for seconds in ("", ":%S", ":%S.%f")
-]
+_CLOCK_PARTS = r"^(?P<hour>\d+)(?P<rest>[:\d.,]+) ?(?:(?P<half>[AaPp])[Mm])? ?(?P<zone>.*)$"
 _COUNTED_TIME = {"excel": (-25_569 * DAY, DAY), "unix": (0, 10**6), "unix_ms": (0, 10**3)}
 """For each date format that is a number: its zero and its unit, in microseconds."""
 _YEARS_1_TO_9999 = range(parse_time(datetime.min), parse_time(datetime.max) + 1)
@@ -63,7 +59,8 @@ def without(cells: pa.Array, mask: pa.Array) -> pa.Array:
     return pc.if_else(mask, pa.scalar(None, cells.type), cells) if mask.true_count else cells
 
 
-def _strptime(text: str, formats: Iterable[str]) -> datetime | None:
+@lru_cache(maxsize=2**16)
+def _strptime(text: str, *formats: str) -> datetime | None:
     for candidate in formats:
         with suppress(ValueError):
             return datetime.strptime(text, candidate)
@@ -187,11 +184,11 @@ class Spelling:
             if parts.null_count == cells.null_count:
                 days, clocks = parts.flatten()
                 moments = _each_distinct(days, self._moment, pa.int64())
-                return pc.add(moments, _each_distinct(clocks, _since_midnight, pa.int64())).cast(TIMESTAMP)
+                return pc.add(moments, _since_midnight(clocks)).cast(TIMESTAMP)
         return _each_distinct(cells, self._moment, pa.int64()).cast(TIMESTAMP)
 
     def fits_date_format(self, text: str) -> bool:
-        return self.date_format is not None and _strptime(text, [self.date_format]) is not None
+        return self.date_format is not None and _strptime(text, self.date_format) is not None
 
     def counted_time(self, number: float) -> int:
         """Return the time that a number stands for, in microseconds."""
@@ -201,14 +198,14 @@ class Spelling:
         return checked_time(zero + round(number * unit, -3 if unit == DAY else 0))
 
     def _moment(self, text: str) -> int:
-        if self.date_format and (given := _strptime(text, [self.date_format])):
+        if self.date_format and (given := _strptime(text, self.date_format)):
             return parse_time(given)
         if re.fullmatch(r"-?\d{1,18}([.,]\d+)?", text) and (len(text) != 8 or self.date_format in _COUNTED_TIME):
             return self.counted_time(float(text.replace(",", ".")))
         with suppress(InvalidRequest):
-            return parse_time(_strptime(text, _DAY_FORMATS) or text)
+            return parse_time(_strptime(text, *_DAY_FORMATS) or text)
         orders = [] if self.date_format else self.date_orders
-        readings = {_strptime(text, [form]) for order in orders for form in _DAY_OR_MONTH_FIRST[order]} - {None}
+        readings = {_strptime(text, form) for order in orders for form in _DAY_OR_MONTH_FIRST[order]} - {None}
         if len(readings) > 1:
             year = "Y" if text[-4:].isdecimal() else "y"
             raise ValueError(
@@ -226,15 +223,28 @@ def checked_time(microseconds: float) -> int:
     return int(microseconds)
 
 
-def _since_midnight(clock: str) -> int:
-    text = clock.replace(" ", "").replace("UTC", "Z").replace(",", ".") or "0:00"
-    moment = _strptime(text, _CLOCK_FORMATS)
-    if moment is None:
-        try:
-            moment = datetime.fromisoformat(f"1900-01-01T{text}")
-        except ValueError:
-            raise ValueError(f"{clock!r} is not a time of day") from None
-    return parse_time(moment) - parse_time(datetime(1900, 1, 1, tzinfo=UTC))
+def _since_midnight(clocks: pa.Array) -> pa.Array:
+    """Return microseconds since midnight in UTC. A clock is rewritten as ISO 8601 for Arrow to read."""
+    parts = pc.extract_regex(pc.replace_substring_regex(clocks, "^$", "0:00"), _CLOCK_PARTS)
+    hour, rest, half, zone = parts.flatten()
+    hours, half = hour.cast(pa.int64()), pc.ascii_lower(half)
+    is_twelve = pc.and_(pc.equal(hours, 12), pc.not_equal(half, ""))
+    hours = pc.add(pc.if_else(is_twelve, 0, hours), pc.if_else(pc.equal(half, "p"), 12, 0))
+    hour = pc.ascii_lpad(hours.cast(clocks.type), 2, "0")
+    zone = pc.replace_substring_regex(zone, "^(?:UTC)?$", "Z")
+    day, nothing = pa.scalar("1970-01-01T", clocks.type), pa.scalar("", clocks.type)
+    written = pc.binary_join_element_wise(day, hour, pc.replace_substring(rest, ",", "."), zone, nothing)
+    try:
+        return written.cast(TIMESTAMP).view(pa.int64())
+    except pa.ArrowInvalid:
+        return _each_distinct(written, _iso_clock, pa.int64())
+
+
+def _iso_clock(written: str) -> int:
+    try:
+        return parse_time(written)
+    except InvalidRequest:
+        raise ValueError(f"{written.partition('T')[2].removesuffix('Z')} is not a time of day") from None
 
 
 def _whole_number(text: str) -> int:

@@ -50,7 +50,7 @@ class Tally:
         self._is_from_cells |= spelling.cells
         for shape in found.first.keys() - self._examples.keys():
             row = found.first[shape]
-            self._examples[shape] = place(row), values_of(column[row : row + 1])[0]
+            self._examples[shape] = place.of(row), values_of(column[row : row + 1])[0]
 
     @property
     def dim(self) -> int | None:

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from segrank.ingest.batch import BadValue, Column, first_true, is_list, is_number, is_text, values_of
-from segrank.ingest.scalars import each, literals, row_of_item
+from segrank.ingest.scalars import NONE, each, literals, row_of_item
 from segrank.ingest.spelling import Spelling
 from segrank.ranking.errors import shown
 from segrank.ranking.limits import MAX_COMPONENT, MAX_SPARSE_INDEX
@@ -27,6 +27,11 @@ def split_components(cells: pa.Array) -> pa.Array:
         if pc.match_substring(inner, separator).false_count == 0:
             return pc.split_pattern(inner, separator)
     return pc.ascii_split_whitespace(pc.replace_substring(inner, ",", " "))
+
+
+def count_components(cells: pa.Array) -> pa.Array:
+    commas = pc.count_substring(cells, ",")
+    return pc.add(commas, 1) if pc.min(commas).as_py() else split_components(cells).value_lengths()
 
 
 def to_dense(column: Column, field: Field, spelling: Spelling) -> pa.Array:
@@ -145,10 +150,12 @@ def _matrix_of_values(values: list[Any], dim: int) -> tuple[NDArray[Any], NDArra
 def sparse_entries(value: Any) -> tuple[Any, Any]:
     """Return the indices and the weights of {index: weight}, {"indices": …, "values": …}, pairs or a scipy row."""
     if isinstance(value, Mapping):
-        if value.keys() == {"indices", "values"}:
+        if len(value) == 2 and value.keys() == {"indices", "values"}:
             if _numbers(value["values"], 1) is None or np.shape(value["indices"]) != np.shape(value["values"]):
                 raise ValueError("indices and values must be lists of numbers, of one length")
             return value["indices"], value["values"]
+        if NONE not in set(map(type, value.values())):
+            return value.keys(), value.values()
         # A Parquet struct has every row's keys, with nulls for those that this row lacks.
         given = {index: weight for index, weight in value.items() if weight is not None}
         return given.keys(), given.values()

@@ -66,6 +66,7 @@ SAME = {
     "dots": dated("15.01.2024", "3.2.2024"),
     "year first": dated("2024/01/15", "2024/2/3"),
     "month names": dated("15 Jan 2024", '"February 3, 2024"'),
+    "afternoons": dated("1/14/2024 7:00 pm -05:00", "2/2/2024 12:00:00.000 PM -1200"),
     "zones": dated("2024-01-15T01:00:00+01:00", "2024-02-03 00:00:00 UTC"),
 }
 
@@ -133,6 +134,7 @@ def test_a_column_takes_the_type_of_all_its_cells(saved, cells, kind, values):
         (["01/02/2024"], "--date-format", {"date_format": "%d/%m/%Y"}, [datetime(2024, 2, 1, tzinfo=UTC)]),
         (["24/01/15"], "--date-format", {"date_format": "%y/%m/%d"}, [datetime(2024, 1, 15, tzinfo=UTC)]),
         (["2024-02-30"], "is not a date", {"types": {"x": "string"}}, ["2024-02-30"]),
+        (["15.01.2024 25:00"], "25:00 is not a time of day", {"nulls": "15.01.2024 25:00"}, [None]),
         (["1.5", "inf"], "not a finite number", {"nulls": "inf"}, [1.5, None]),
         (['"Hi" she said'], "row 2: a quote is misplaced", {"quotes": False}, ['"Hi" she said']),
         (['"open', "next"], "never closed", {"quotes": False}, ['"open', "next"]),
