@@ -1,5 +1,7 @@
 """The changes that a schema allows after rows were written."""
 
+import json
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -18,11 +20,19 @@ INDEX_SETTINGS = ("metric", "analyzer", "k1", "b")
 def indexed_alike(earlier: Schema, now: Schema) -> bool:
     """Whether a segment that was built for the earlier schema is still right."""
     kept = earlier.key == now.key and all(field == now.by_name.get(name) for name, field in earlier.by_name.items())
-    return kept and all(field.nullable or field.default is not None for field in now.fields[len(earlier.fields) :])
+    added = now.fields[len(earlier.fields) :]
+    return kept and all(field.nullable if field.default is None else not field.metric for field in added)
 
 
-def check_analyzers(schema: Schema) -> None:
+def check_storable(schema: Schema) -> None:
+    """Refuse a schema that could be committed, but not read back or indexed."""
+    try:
+        json.dumps(schema.properties)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InvalidRequest(f"properties must be JSON: {error}") from None
     for field in schema.fields:
+        if isinstance(field.default, float) and not math.isfinite(field.default):
+            raise InvalidRequest(f"{field.name!r} cannot default to {field.default}")
         if field.analyzer:
             analyzer(field.analyzer)
 
@@ -49,7 +59,7 @@ def _altered(
     fields = [_changed(field, changes[field.name]) if field.name in changes else field for field in schema.fields]
     kept = {name: value for name, value in (schema.properties | dict(properties)).items() if value is not None}
     altered = schema.replace(fields=(*fields, *added), properties=kept)
-    check_analyzers(altered)
+    check_storable(altered)
     return altered
 
 

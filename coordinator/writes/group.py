@@ -7,29 +7,28 @@ from segrank.coordinator.writes.draft import Draft, concat_rows
 from segrank.coordinator.writes.policy import segments_to_fold
 from segrank.coordinator.writes.receipts import Receipts
 from segrank.coordinator.writes.rows import RowChanges
-from segrank.ranking.errors import InvalidRequest, SegrankError, shown, unknown
-from segrank.ranking.schema import Key
+from segrank.ranking.errors import InvalidRequest, SegrankError, shown
+from segrank.ranking.schema import Key, Schema
 
 Write = dict[str, Any]
 """`kind`, `collection` and `id`, with `tables`, or a delete's `filter`, `filter_params` and `partitions`.
 
-`digest` marks an id that a user chose, and tells this write from another one given the same id.
+`fingerprint` is that of the schema which the tables were conformed to. `digest` marks an id that a user chose, and
+tells this write from another one given the same id.
 """
 Receipt = list[Any]
 """The number of rows, the first generated id, and the digest."""
-Outcome = tuple[int | None, Receipt] | SegrankError
-"""The version is None for a write that this draft holds."""
-
-KINDS = ("insert", "upsert", "update", "delete")
+Outcome = tuple[int | None, Receipt] | SegrankError | None
+"""The version is None for a write that this draft holds. None asks the client to conform its rows again."""
 
 
-def _given_keys(changes: RowChanges, write: Write, key: str) -> list[Key] | None:
-    if write["kind"] not in KINDS:
-        raise InvalidRequest(unknown("kind of write", write["kind"], KINDS))
-    tables = write.get("tables", ())
-    for table in tables:
-        changes.check(table, partial=write["kind"] in ("update", "delete"))
-    if not tables or key not in tables[0].schema.names:
+def _fits(write: Write, schema: Schema) -> bool:
+    return not write.get("tables") or write["fingerprint"] == schema.fingerprint
+
+
+def _given_keys(changes: RowChanges, write: Write, schema: Schema) -> list[Key] | None:
+    tables = write.get("tables")
+    if not (tables and _fits(write, schema) and schema.key in tables[0].schema.names):
         return None
     return [key for table in tables for key in changes.keys_of(table)]
 
@@ -62,19 +61,12 @@ def apply_writes(
     if any(write.get("retry") or write.get("digest") for write in writes):
         receipts.read_earlier()
     changes = RowChanges(draft)
-    keys: list[list[Key] | SegrankError | None] = []
-    for write in writes:
-        try:
-            keys.append(_given_keys(changes, write, draft.schema.key))
-        except SegrankError as error:
-            keys.append(error)
-    changes.look_up(key for given in keys if isinstance(given, list) for key in given)
+    keys = [_given_keys(changes, write, draft.schema) for write in writes]
+    changes.look_up(key for given in keys for key in given or ())
     outcomes: list[Outcome] = []
     for write, given in zip(writes, keys, strict=True):
         try:
-            if isinstance(given, SegrankError):
-                raise given
-            if (outcome := _earlier(draft, receipts, write)) is None:
+            if (outcome := _earlier(draft, receipts, write)) is None and _fits(write, draft.schema):
                 outcome = None, draft.receipts.setdefault(write["id"], _apply(changes, write, given))
                 draft.must_commit |= "digest" in write
             outcomes.append(outcome)

@@ -12,6 +12,10 @@ from segrank.ranking.errors import StorageError
 from segrank.ranking.schema import Key
 from segrank.storage.manifest import SegmentEntry
 
+NEW_SCHEMA_MODES = ("create", "recreate")
+KEEPING_MODES = ("append", "upsert")
+"""These keep the collection's rows. The remaining mode, replace, keeps only its schema."""
+
 
 class KeyTaken(Exception):
     """The loader knows which row of which file holds the key, so it words the error."""

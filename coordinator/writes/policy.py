@@ -45,13 +45,10 @@ def segments_to_fold(draft: Draft, new_rows: int, compacting: Container[str]) ->
     """Choose the small segments that a commit writes again together with its own rows."""
     chosen, rows, size = [], new_rows, 0.0
     for entry in _smallest_first(entry for entry in draft.entries.values() if entry.live):
+        if entry.name in compacting or (draft.segment_rows and rows + entry.rows > draft.segment_rows):
+            continue
         size += _live_bytes(entry)
-        if (
-            size > _FOLD_BYTES
-            or (size > _TINY_BYTES and entry.live > rows * _FOLD_RATIO)
-            or (draft.segment_rows and rows + entry.rows > draft.segment_rows)
-            or entry.name in compacting
-        ):
+        if size > _FOLD_BYTES or (size > _TINY_BYTES and entry.live > rows * _FOLD_RATIO):
             break
         chosen.append(entry.name)
         rows += entry.live

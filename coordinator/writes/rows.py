@@ -48,7 +48,6 @@ class RowChanges:
         self._places: dict[Key, Place | None] = {}
         """Where each key that was looked up or written is live now."""
         self._replaced: list[Place] = []
-        self._checked: pa.Schema | None = None
 
     def look_up(self, keys: Iterable[Key]) -> None:
         """Find stored keys. Asking for a whole group's at once costs one search of each segment."""
@@ -60,21 +59,6 @@ class RowChanges:
                 dead = self._draft.dead(name)
                 places.update({key: (name, row) for key, row in found if dead is None or not dead[row]})
         self._places.update(places)
-
-    def check(self, table: pa.Table, partial: bool = False) -> None:
-        """Refuse rows that were conformed to another schema, as after the collection was dropped and made again."""
-        schema, given = self._schema, table.schema
-        if self._checked is not None and given.equals(self._checked):
-            return
-        for name, kind in zip(given.names, given.types, strict=True):
-            if name not in schema.by_name or kind != schema[name].arrow_type:
-                raise InvalidData(f"the field {name!r} has changed since these rows were prepared; open it again")
-        needed = [] if partial else [f.name for f in schema.fields if not f.nullable and f.default is None]
-        for name in {schema.key, *needed}.difference(given.names):
-            if partial or name != schema.key or not schema.auto_id:
-                raise InvalidData(f"every row needs {name!r}")
-        if not partial and schema.key in given.names:
-            self._checked = given
 
     def keys_of(self, table: pa.Table) -> list[Key]:
         keys: list[Key] = table[self._schema.key].to_pylist()

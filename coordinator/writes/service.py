@@ -66,7 +66,7 @@ class Writes:
         return list(reply["results"])
 
     async def write(self, writes: list[Write]) -> list[Any]:
-        """Return, for each write, [version, count, first generated id] once it is durable, or its error."""
+        """Return what `Writer.write` says of each write, once it is durable."""
         results = await self._groups.submit(writes)
         errors = [result for result in results if isinstance(result, Exception)]
         self._counts.update(writes=len(results), failed=len(errors))

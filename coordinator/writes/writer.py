@@ -13,7 +13,7 @@ from segrank.coordinator.writes.draft import Draft
 from segrank.coordinator.writes.group import Write, apply_writes
 from segrank.coordinator.writes.head import Head
 from segrank.coordinator.writes.keys import generated_keys
-from segrank.coordinator.writes.loads import KeyTaken, add_segments
+from segrank.coordinator.writes.loads import KEEPING_MODES, NEW_SCHEMA_MODES, KeyTaken, add_segments
 from segrank.coordinator.writes.policy import forced_merges
 from segrank.coordinator.writes.upkeep import Upkeep
 from segrank.ranking.errors import AlreadyExists, InvalidData, SegrankError, StorageError, Unavailable
@@ -34,14 +34,11 @@ def _still_there(entries: list[SegmentEntry], manifest: Manifest) -> list[Segmen
 class Writer:
     """`write` runs on the caller's thread. The long methods go through `start` and `poll`, so that writes go on."""
 
-    JOBS = ("load", "reserve_ids", "compact", "alter", "rename", "drop", "finish")
-
     def __init__(self, root: str) -> None:
         self.root = root
         self._heads: dict[str, Head] = {}
         self._heads_lock = threading.Lock()
         self._upkeep = Upkeep()
-        self._threads = ThreadPoolExecutor(4, thread_name_prefix="segrank-job")
         self._jobs: dict[str, Future[Any]] = {}
 
     def _head(self, collection: str) -> Head:
@@ -70,7 +67,10 @@ class Writer:
         return commits | self._upkeep.counts
 
     def write(self, writes: list[Write]) -> dict[str, Any]:
-        """Commit a group, as one version of each collection. Each result is [version, count, first id], or an error."""
+        """Commit a group, as one version of each collection.
+
+        Each result is [version, count, first generated id], an error, or None if the rows suit an earlier schema.
+        """
         places = defaultdict(list)
         for place, write in enumerate(writes):
             places[write["collection"]].append(place)
@@ -87,11 +87,12 @@ class Writer:
             )
         except SegrankError as error:
             return [error] * len(writes)
-        return [done if isinstance(done, SegrankError) else [done[0] or version, *done[1][:2]] for done in outcomes]
+        return [[done[0] or version, *done[1][:2]] if isinstance(done, tuple) else done for done in outcomes]
 
     def start(self, method: str, arguments: dict[str, Any], wait_s: float) -> dict[str, Any]:
-        job = new_id()
-        self._jobs[job] = self._threads.submit({name: getattr(self, name) for name in self.JOBS}[method], **arguments)
+        job, thread = new_id(), ThreadPoolExecutor(1, thread_name_prefix="segrank-job")
+        self._jobs[job] = thread.submit(getattr(self, method), **arguments)
+        thread.shutdown(wait=False)
         return self.poll(job, wait_s)
 
     def poll(self, job: str, wait_s: float) -> dict[str, Any]:
@@ -112,12 +113,11 @@ class Writer:
         segment_rows: int | None,
         retry: bool = False,
     ) -> dict[str, Any]:
-        """Commit written segments. `mode` is create, replace, append or upsert; the first two bring their own schema.
+        """Commit written segments. The modes in `NEW_SCHEMA_MODES` bring their own schema.
 
         Returns `version` and `count`, or else the `key` that is taken and whether it is `repeated` within the load.
         """
         head, given = self._head(collection), Schema.parse(schema)
-        altering.check_analyzers(given)
 
         def change(draft: Draft) -> tuple[int | None, int]:
             if retry:
@@ -126,10 +126,12 @@ class Writer:
                 return earlier[0], earlier[1][0]
             if mode == "create" and draft.base.version:
                 raise AlreadyExists(f"the collection {collection!r} already exists")
-            if mode in ("create", "replace"):
-                draft.schema, draft.segment_rows, draft.entries = given, segment_rows, {}
+            if mode in NEW_SCHEMA_MODES:
+                draft.schema, draft.segment_rows = given, segment_rows
             elif not altering.indexed_alike(given, draft.schema):
                 raise InvalidData(f"the fields of {collection!r} changed during the load; run it again")
+            if mode not in KEEPING_MODES:
+                draft.entries = {}
             draft.segment_rows = segment_rows or draft.segment_rows
             count = add_segments(
                 draft, [SegmentEntry.from_plain(entry) for entry in entries], overwrite=mode == "upsert"
@@ -138,7 +140,7 @@ class Writer:
             return None, count
 
         try:
-            (earlier, count), version = self._commit(head, change, given if mode in ("create", "replace") else None)
+            (earlier, count), version = self._commit(head, change, given if mode in NEW_SCHEMA_MODES else None)
         except KeyTaken as taken:
             return {"key": taken.key, "repeated": taken.repeated}
         return {"version": earlier or version, "count": count}

@@ -10,12 +10,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from segrank.coordinator.catalog import collection_uri
-from segrank.coordinator.writes.altering import check_analyzers
+from segrank.coordinator.writes.altering import check_storable
 from segrank.coordinator.writes.keys import generated_keys, taken_key
+from segrank.coordinator.writes.loads import KEEPING_MODES
 from segrank.ranking.errors import AlreadyExists, InvalidRequest, Unavailable, shown
 from segrank.ranking.schema import PARTITION, Key, Schema
 from segrank.storage.builder import write_segment
-from segrank.storage.cleanup import discard, prune_if_empty
+from segrank.storage.cleanup import discard
 from segrank.storage.layout import new_id, stored_versions
 from segrank.storage.manifest import SegmentEntry
 from segrank.storage.pins import Pin
@@ -45,7 +46,7 @@ class LoadResult:
 def in_partition(table: pa.Table, partition: str | None) -> pa.Table:
     if partition is None:
         return table
-    if not (isinstance(partition, str) and partition):
+    if not (isinstance(partition, str) and partition and partition.isprintable()):
         raise InvalidRequest(f"partition must be a name, not {shown(partition)}")
     if PARTITION in table.column_names:
         table = table.drop_columns(PARTITION)
@@ -62,7 +63,7 @@ def _last_of_each_key(table: pa.Table, key: str) -> pa.Table:
 class Load:
     """Segments on their way into a collection. Leaving the block without a commit removes every one of them.
 
-    `mode` is create, replace, append or upsert. Other processes may do the writing:
+    `mode` is create, recreate or one of `MODES`. Other processes may do the writing:
 
         with Load(db.session, "books", schema, "create") as load:
             entries = [write_segment(load.store, load.segment_name(), schema, table) for table in tables]
@@ -76,7 +77,7 @@ class Load:
             raise InvalidRequest(
                 f"segment_rows must be a whole number from 1 to {2**31 - 1}, not {shown(segment_rows)}"
             )
-        check_analyzers(schema)
+        check_storable(schema)
         self.store = open_store(collection_uri(session.root, name))
         self._session = session
         self._name = name
@@ -103,7 +104,6 @@ class Load:
     def _tidy(self) -> None:
         if not self._may_be_committed:
             discard(self.store, self._pin.segments)
-            prune_if_empty(self.store)
 
     def segment_name(self) -> str:
         return self._pin.segment_name()
@@ -116,7 +116,7 @@ class Load:
         key, mode = self._schema.key, self._mode
         if key not in table.column_names:
             first = sum(map(len, self._keys))
-            if mode not in ("create", "replace"):
+            if mode in KEEPING_MODES:
                 first = self._session.call("reserve_ids", collection=self._name, count=len(table))
             table = table.add_column(0, key, generated_keys(self._schema, first, len(table)))
         self._keys.append(table[key])
@@ -229,7 +229,7 @@ class DatabaseWrites:
             raise InvalidRequest(f"create needs data{'' if schema else ', or a schema for an empty collection'}")
         source = None if data is None else as_source(data, read_options)
         chosen = source.infer_schema(**hints) if source and schema is None else Schema.parse(schema)
-        with Load(self.session, name, chosen, "replace" if replace else "create", segment_rows) as load:
+        with Load(self.session, name, chosen, "recreate" if replace else "create", segment_rows) as load:
             if source is None:
                 load.commit([])
             else:

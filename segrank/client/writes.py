@@ -1,9 +1,12 @@
 """The calls of a `Collection` that change or copy it. Each is atomic, and durable before it returns."""
 
 import os
+import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -25,6 +28,8 @@ from segrank.storage.verify import Verification, copy_version, verify
 if TYPE_CHECKING:
     from segrank.client.session import Session
 
+Tables = Callable[[Schema], list[pa.Table]]
+
 
 @dataclass(frozen=True, slots=True)
 class WriteResult:
@@ -35,12 +40,25 @@ class WriteResult:
     version: int
 
 
-def _conform(kind: str, rows: Any, schema: Schema) -> list[pa.Table]:
+def _conform(kind: str, rows: Any, partition: str | None, schema: Schema) -> list[pa.Table]:
     from segrank.ingest import conform, conform_updates
 
-    if kind == "update":
-        return conform_updates(rows, schema)
-    return [conform(rows, schema, partial=kind == "delete", unique=kind == "insert")]
+    if kind == "delete":
+        return [conform([{schema.key: key} for key in rows], schema, partial=True, unique=False)]
+    tables = conform_updates(rows, schema) if kind == "update" else [conform(rows, schema, unique=kind == "insert")]
+    for table in tables:
+        # The first test is the quick one, but counts all of a buffer that the table only has a slice of.
+        if table.get_total_buffer_size() > limits.SEGMENT_BYTES and table.nbytes > limits.SEGMENT_BYTES:
+            raise InvalidRequest(f"one {kind} holds at most {limits.SEGMENT_BYTES >> 20} MiB; load takes any size")
+    return [in_partition(table, partition) for table in tables]
+
+
+@contextmanager
+def _failing(future: Future[WriteResult]) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        future.set_exception(error)
 
 
 def _names(partitions: str | Iterable[str] | None) -> list[str] | None:
@@ -68,50 +86,62 @@ class CollectionWrites:
     def refresh(self) -> object:
         raise NotImplementedError
 
-    def _prepared(self, prepare: Callable[[Schema], list[pa.Table]]) -> tuple[Schema, list[pa.Table]]:
+    def _conformed(self, write: dict[str, Any], tables_for: Tables | None) -> tuple[dict[str, Any], Schema]:
         schema = self.schema
         try:
-            return schema, prepare(schema)
+            tables = tables_for(schema) if tables_for else []
         except InvalidRequest:
             # Another client may have added the field.
             self.refresh()
-            if self.schema == schema:
+            if self.schema.fingerprint == schema.fingerprint:
                 raise
-            return self.schema, prepare(self.schema)
+            return self._conformed(write, tables_for)
+        return write | {"tables": tables, "fingerprint": schema.fingerprint}, schema
 
-    def _submit(self, write: dict[str, Any], schema: Schema, write_id: str | None) -> Future[WriteResult]:
-        tables = write.get("tables", ())
+    def _send(self, result: Future[WriteResult], write: dict[str, Any], tables_for: Tables | None) -> None:
+        sent, schema = self._conformed(write, tables_for)
+        tables = sent["tables"]
         ids = [key for table in tables if schema.key in table.schema.names for key in table[schema.key].to_pylist()]
-        write |= {"collection": self.name, "id": new_id()}
+        if "id" in sent:
+            outline = [sent["kind"], ids, sum(map(len, tables)), sent.get("filter"), sent.get("filter_params")]
+            sent["digest"] = checksum(pack(outline))
+        else:
+            sent["id"] = new_id()
+
+        def send_again() -> None:
+            with _failing(result):
+                self.refresh()
+                self._send(result, write, tables_for)
+
+        def finish(reply: Future[Any]) -> None:
+            with _failing(result):
+                if reply.result() is None:
+                    # The schema has changed. This is the session's own thread, which must not wait for the new one.
+                    threading.Thread(target=send_again, name="segrank-resend").start()
+                    return
+                version, count, first = reply.result()
+                keys = ids if first is None else generated_keys(schema, first, count).to_pylist()
+                result.set_result(WriteResult(keys, count, version))
+
+        self.session.submit_write(sent).add_done_callback(finish)
+
+    def _submit(self, write: dict[str, Any], tables_for: Tables | None, write_id: str | None) -> Future[WriteResult]:
         if write_id is not None:
             if not (isinstance(write_id, str) and 0 < len(write_id) <= limits.MAX_NAME_CHARS):
                 raise InvalidRequest(f"write_id must be 1 to {limits.MAX_NAME_CHARS} characters, not {shown(write_id)}")
-            outline = [write["kind"], ids, sum(map(len, tables)), write.get("filter"), write.get("filter_params")]
-            write |= {"id": write_id, "digest": checksum(pack(outline))}
+            write["id"] = write_id
         result: Future[WriteResult] = Future()
         # A write that was sent cannot be called back.
         result.set_running_or_notify_cancel()
-
-        def finish(sent: Future[Any]) -> None:
-            try:
-                version, count, first = sent.result()
-                keys = ids if first is None else generated_keys(schema, first, count).to_pylist()
-                result.set_result(WriteResult(keys, count, version))
-            except BaseException as error:
-                result.set_exception(error)
-
-        self.session.submit_write(write).add_done_callback(finish)
+        # Packed here, a value that cannot be sent fails this write and not its whole group.
+        self._send(result, unpack(pack(write | {"collection": self.name})), tables_for)
         return result
 
     def _submit_rows(self, kind: str, rows: Any, partition: str | None, write_id: str | None) -> Future[WriteResult]:
-        if isinstance(rows, Iterator) and not isinstance(rows, pa.RecordBatchReader):
-            rows = list(rows)
-        schema, tables = self._prepared(lambda now: _conform(kind, rows, now))
-        for table in tables:
-            # The first test is the quick one, but counts all of a buffer that the table only has a slice of.
-            if table.get_total_buffer_size() > limits.SEGMENT_BYTES and table.nbytes > limits.SEGMENT_BYTES:
-                raise InvalidRequest(f"one {kind} holds at most {limits.SEGMENT_BYTES >> 20} MiB; load takes any size")
-        return self._submit({"kind": kind, "tables": [in_partition(t, partition) for t in tables]}, schema, write_id)
+        # The rows are read again if the schema turns out to have changed.
+        if isinstance(rows, Iterator):
+            rows = rows.read_all() if isinstance(rows, pa.RecordBatchReader) else list(rows)
+        return self._submit({"kind": kind}, partial(_conform, kind, rows, partition), write_id)
 
     def submit_insert(
         self, rows: Any, *, partition: str | None = None, write_id: str | None = None
@@ -143,15 +173,12 @@ class CollectionWrites:
                 raise InvalidRequest("delete takes a filter or ids, not both")
             keys = [ids] if isinstance(ids, str | bytes) or not isinstance(ids, Iterable) else ids
             keys = keys.to_pylist() if isinstance(keys, pa.Array | pa.ChunkedArray) else list(keys)
-            schema, write["tables"] = self._prepared(lambda now: _conform("delete", [{now.key: k} for k in keys], now))
-            return self._submit(write, schema, write_id)
+            return self._submit(write, partial(_conform, "delete", keys, None), write_id)
         if not isinstance(filter, str | None):
             raise InvalidRequest(f"delete takes a filter as text, not {shown(filter)}; give keys as ids=")
         if not isinstance(filter_params, Mapping | None):
             raise InvalidRequest(f"filter_params must map names to values, not {shown(filter_params)}")
-        # Packed here, a value that cannot be sent fails this write and not its whole group.
-        write |= {"filter": filter, "filter_params": unpack(pack(dict(filter_params or {})))}
-        return self._submit(write, self.schema, write_id)
+        return self._submit(write | {"filter": filter, "filter_params": dict(filter_params or {})}, None, write_id)
 
     def insert(self, rows: Any, *, partition: str | None = None, write_id: str | None = None) -> WriteResult:
         """Add a dict, dicts, a table or a frame. A key that exists, or is given twice, fails the whole call."""
@@ -233,7 +260,8 @@ class CollectionWrites:
 
     def backup(self, destination: str | os.PathLike[str]) -> int:
         """Copy the newest version to a folder or s3:// prefix, which then is a collection. Returns that version."""
-        uri = os.fspath(destination)
+        if not (isinstance(destination, str | os.PathLike) and (uri := os.fspath(destination))):
+            raise InvalidRequest(f"destination must be a folder or an s3:// prefix, not {shown(destination)}")
         store, manifest = self._latest()
         copy_version(store, manifest, open_store(uri if "://" in uri else str(Path(uri).expanduser().resolve())))
         return manifest.version

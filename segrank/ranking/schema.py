@@ -8,8 +8,10 @@ from typing import Annotated, Any, Literal, Self
 
 import pyarrow as pa
 import pydantic
+import xxhash
 
 from segrank.ranking import limits
+from segrank.ranking.codec import pack
 from segrank.ranking.errors import InvalidRequest, shown, unknown
 from segrank.ranking.model import Integer, Model, Number
 
@@ -130,6 +132,12 @@ class Schema(Model):
         hidden = [Field(DYNAMIC, "json")] if self.dynamic else []
         hidden.append(Field(PARTITION, "string", default=DEFAULT_PARTITION))
         return {field.name: field for field in (*self.fields, *hidden)}
+
+    @cached_property
+    def fingerprint(self) -> int:
+        """Differs between schemas that would check or store a row differently."""
+        fields = [field.model_dump() for field in self.fields]
+        return xxhash.xxh3_64_intdigest(pack([self.key, self.auto_id, self.dynamic, fields]))
 
     @property
     def names(self) -> list[str]:

@@ -67,7 +67,7 @@ def clean_up(store: Store, now_s: float | None = None) -> int:
     doomed = [*manifests, *unused, *lapsed]
     for count, name in enumerate(doomed):
         # Version numbers start again if the collection is dropped and made anew.
-        if store.stamp(manifest_file(oldest)) != anchor:
+        if count < len(manifests) and store.stamp(manifest_file(oldest)) != anchor:
             return count
         store.delete(name)
     return len(doomed)
@@ -79,12 +79,7 @@ def discard(store: Store, files: Iterable[str]) -> None:
         latest = Log(store).latest()
         for name in set(files) - (latest.files if latest else set()):
             store.delete(name)
-
-
-def prune_if_empty(store: Store) -> None:
-    """Remove the folders that a failed first load made."""
-    with suppress(SegrankError):
-        if not any(store.files(folder) for folder in FOLDERS):
+        if not (latest or any(store.files(folder) for folder in FOLDERS)):
             store.prune(FOLDERS)
 
 

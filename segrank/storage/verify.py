@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from segrank.ranking.errors import AlreadyExists, CorruptData, StorageError
-from segrank.storage.cleanup import discard, prune_if_empty
+from segrank.storage.cleanup import discard
 from segrank.storage.layout import new_id, stored_versions
 from segrank.storage.log import Log
 from segrank.storage.manifest import Manifest
@@ -76,5 +76,4 @@ def copy_version(store: Store, manifest: Manifest, destination: Store) -> None:
             raise taken
     except BaseException:
         discard(destination, written)
-        prune_if_empty(destination)
         raise

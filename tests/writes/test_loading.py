@@ -193,7 +193,9 @@ def test_changed_index_settings_apply_to_existing_rows(db):
         ({"fields": {"vector": {"metric": "BM25"}}}, "cannot have the metric"),
         ({"fields": {"vector": "L2"}}, "named settings"),
         ({"fields": {"text": {"analyzer": "klingon"}}}, "klingon"),
+        ({"add_fields": [{"name": "price", "kind": "float", "default": float("nan")}]}, "cannot default to nan"),
         ({"properties": ["a"]}, "properties"),
+        ({"properties": {"a": {(1, 2): 3}}}, "properties must be JSON"),
     ],
 )
 def test_a_bad_alter_is_refused(db, changes, message):

@@ -20,7 +20,8 @@ LAYOUTS = pytest.mark.parametrize("segment_rows", [None, 2])
 
 def as_write(kind, rows=None, **rest):
     tables = [] if rows is None else [conform(rows, SCHEMA, partial=kind in ("update", "delete"))]
-    return {"kind": kind, "collection": "shop", "id": repr((kind, rows, rest)), "tables": tables, **rest}
+    write = {"kind": kind, "collection": "shop", "id": repr((kind, rows, rest)), **rest}
+    return write | {"tables": tables, "fingerprint": SCHEMA.fingerprint}
 
 
 @LAYOUTS
@@ -129,6 +130,7 @@ def test_delete_by_filter_counts_live_rows_only(db, segment_rows):
         ({"filter": "id == {x}", "filter_params": {"x": object()}}, "cannot send"),
         ({"ids": ["seven"]}, "seven"),
         ({"ids": [1], "write_id": 5}, "write_id"),
+        ({"ids": [1], "write_id": "\ud800"}, "cannot send"),
     ],
 )
 def test_a_bad_delete_is_refused(db, arguments, message):
@@ -181,12 +183,12 @@ def test_a_group_applies_in_order_and_a_bad_write_fails_alone(db):
         as_write("update", [{"id": 2, "stock": 3}]),
         as_write("insert", [item(0, 4)]),
         as_write("insert", [item(8)]) | {"collection": "other"},
-        as_write("insert") | {"tables": [pa.table({"id": ["text"]})]},
+        as_write("insert") | {"tables": [pa.table({"id": ["text"]})], "fingerprint": 0},
     ]
     results = db.session.call("write", writes=writes)
     assert [result if isinstance(result, list) else type(result) for result in results] == [
         [2, 1, None], AlreadyExists, [2, 2, None], InvalidRequest, [2, 1, None], [2, 3, None], InvalidData,
-        [2, 1, None], NotFound, InvalidData,
+        [2, 1, None], NotFound, type(None),
     ]  # fmt: skip
     assert stock(shop) == {0: 4, 1: 7}
 
@@ -217,13 +219,29 @@ def test_a_write_id_returns_the_first_result_also_in_a_new_process(db):
 
 def test_a_retry_that_overtakes_its_original_is_applied_once(db):
     shop, write = make_shop(db, 1), as_write("upsert", [item(0, 1)])
-    zombie, successor = Writer(db.session.root), Writer(db.session.root)
+    zombie, successor, third = writers = [Writer(db.session.root) for _ in range(3)]
     zombie.write([as_write("insert", [item(1)])])
     first = successor.write([write | {"retry": True}])["results"]
     shop.update({"id": 0, "stock": 2})
     assert zombie.write([write])["results"] == first
-    assert Writer(db.session.root).write([write | {"retry": True}])["results"] == first
+    assert third.write([write | {"retry": True}])["results"] == first
     assert stock(shop) == {0: 2, 1: 0}
+    for writer in writers:
+        writer.finish()
+
+
+def test_rows_from_a_client_with_an_old_schema_are_checked_against_the_new_one(db):
+    shop = db.create("shop", schema=SCHEMA.replace(dynamic=True))
+    first, second, third = db["shop"], db["shop"], db["shop"]
+    shop.alter(add_fields=[Field("price", "float")], fields={"vector": {"metric": "COSINE"}})
+    first.insert(iter([item(1) | {"price": 2.5}]))
+    assert shop.query(output_fields=["price", "$meta"]).to_pylist() == [{"id": 1, "price": 2.5, "$meta": None}]
+    with pytest.raises(InvalidData, match="no cosine"):
+        second.insert(item(2) | {"vector": [0, 0]})
+    db.create("shop", [{"name": "a"}, {"name": "b"}], id="name", replace=True)
+    with pytest.raises(InvalidData, match="unknown field 'id'"):
+        third.insert(item(3))
+    assert first.delete(ids=["a"]).count == 1
 
 
 def test_an_oversized_write_points_to_load(db, monkeypatch):
