@@ -8,7 +8,7 @@ from segrank.ranking.errors import Unavailable
 
 
 class Generation:
-    """Calls the workers directly: the router would repeat a call this long on a second worker, and suspend the first."""
+    """Calls the workers directly: the router would repeat so long a call elsewhere, and suspend its worker."""
 
     def __init__(self, router: Router) -> None:
         self._router = router

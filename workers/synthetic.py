@@ -103,17 +103,17 @@ class Data(Model):
     @cached_property
     def row_schema(self) -> Schema:
         fields = [
-            Field("id", "string" if self.string_keys else "int", nullable=False),
-            Field("vector", "dense", dim=self.dim, metric=self.metric, nullable=False),
-            *[Field("text", "string", analyzer="standard")] * bool(self.words),
-            *[Field("terms", "sparse")] * bool(self.sparse_terms),
-            Field("category", "int"),
-            Field("brand", "string"),
-            Field("price", "float"),
-            Field("stock", "int"),
-            Field("age_days", "float"),
+            Field(name="id", kind="string" if self.string_keys else "int", nullable=False),
+            Field(name="vector", kind="dense", dim=self.dim, metric=self.metric, nullable=False),
+            *[Field(name="text", kind="string", analyzer="standard")] * bool(self.words),
+            *[Field(name="terms", kind="sparse")] * bool(self.sparse_terms),
+            Field(name="category", kind="int"),
+            Field(name="brand", kind="string"),
+            Field(name="price", kind="float"),
+            Field(name="stock", kind="int"),
+            Field(name="age_days", kind="float"),
         ]
-        return Schema(key="id", fields=fields, properties={PROPERTY: self.model_dump(exclude_none=True)})
+        return Schema(key="id", fields=tuple(fields), properties={PROPERTY: self.model_dump(exclude_none=True)})
 
     def keys(self, rows: Array) -> pa.Array:
         return _named("row-", rows).cast(pa.large_string()) if self.string_keys else pa.array(rows, pa.int64())

@@ -115,7 +115,7 @@ def command(
         list[str] | None,
         Option(
             metavar="NAME[=SHARE],…",
-            help="Of plain, promote, decay, shuffle, bm25, hybrid (the default), sparse, filter, selective, rules, fields.",
+            help="plain, promote, decay, shuffle, bm25, hybrid (the default), sparse, filter, selective, rules, fields",
         ),
     ] = None,
     generate: Annotated[bool, Option("--generate", help="Generate COLLECTION, and keep it.")] = False,

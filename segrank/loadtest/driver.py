@@ -27,6 +27,8 @@ NOT_SENT, UNANSWERED = "NotSent", "Unanswered"
 
 _MAX_IN_FLIGHT = 16_384
 _TICK_S = 0.1
+_BURST_S = 0.01
+"""Overdue searches are sent back to back for this long, before writes and answers get their turn."""
 _GRACE_S = 1.0
 
 
@@ -109,7 +111,7 @@ class Driver:
             if tick and now >= next_tick:
                 tick(record)
                 next_tick = now + _TICK_S
-            if next_search <= now:
+            while next_search <= now and record.now() < now + _BURST_S:
                 self._search(calls, next_search)
                 next_search = next(searches_due)
             if writes and next_write <= now:

@@ -60,9 +60,11 @@ class Monitor:
     def _read(self) -> None:
         # The failure of a coordinator shows in the searches' errors.
         with suppress(SegrankError):
-            stats = self._db.stats()
+            # A restarting worker holds up the reply, but the others' figures are from when they were asked.
+            asked_at, stats = time.monotonic(), self._db.stats()
+            stats["answered_at"] = time.monotonic()
             stats["router"] = {key: value for key, value in stats["router"].items() if key != "collections"}
-            self._readings.append((time.monotonic(), stats))
+            self._readings.append((asked_at, stats))
 
     def _watch(self) -> None:
         while not self._stopping.wait(self._interval_s):
@@ -70,11 +72,11 @@ class Monitor:
 
     def back_at(self, name: str, killed_pid: int) -> float | None:
         """Return when a new process was first seen in service under that name."""
-        for at, stats in self._readings:
+        for _, stats in self._readings:
             pids = {worker["name"]: worker.get("pid", killed_pid) for worker in stats["workers"]}
             up = {worker["name"] for worker in stats["router"]["workers"] if worker["up"]}
             if name in up and pids[name] != killed_pid:
-                return at
+                return float(stats["answered_at"])
         return None
 
     def summary(self, started: float) -> dict[str, Any] | None:

@@ -19,7 +19,7 @@ _STYLE: Any = {
     "svg.fonttype": "none",
     "text.parse_math": False,
     "font.size": 10,
-    "axes.prop_cycle": matplotlib.cycler(color=_COLOURS),
+    "axes.prop_cycle": f"cycler(color={_COLOURS})",
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.edgecolor": "#b9c0c9",
@@ -149,7 +149,7 @@ def _batches(engine: dict[str, Any]) -> str:
     sizes.tick_params(axis="x", labelsize=8.5)
     bars = phases.barh(list(engine["phase_ms"]), list(engine["phase_ms"].values()))
     phases.bar_label(bars, fmt="{:,.2f}", padding=3)
-    phases.set_title("Milliseconds a batch in each phase (scan includes its queue)")
+    phases.set_title("Milliseconds a batch, by phase")
     phases.invert_yaxis()
     phases.grid(False)
     phases.margins(x=0.15)

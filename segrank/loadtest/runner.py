@@ -19,7 +19,7 @@ from segrank.loadtest.check import check
 from segrank.loadtest.driver import Driver
 from segrank.loadtest.scenario import Scenario
 from segrank.loadtest.stages import Progress, Stages
-from segrank.loadtest.workloads import Labelled, Request, given_requests, synthetic_requests, synthetic_writes
+from segrank.loadtest.workloads import Labelled, Request, Write, given_requests, synthetic_requests, synthetic_writes
 from segrank.ranking.errors import InvalidRequest
 from segrank.storage.layout import new_id
 from segrank.storage.log import Log
@@ -163,7 +163,7 @@ class _LoadTest:
         requests: list[Labelled],
         snapshot: Snapshot | None,
         db: Database | None,
-        writes: Iterator[Any] | None,
+        writes: Iterator[Write] | None,
     ) -> dict[str, Any]:
         load = self._scenario.load
 
@@ -173,6 +173,8 @@ class _LoadTest:
         progress("first answers", 0.0)
         for request in dict(reversed(requests)).values():
             submit(request | {"timeout_s": _FIRST_ANSWER_S}).result()
+        if writes:
+            next(writes)().result()
         driver = Driver(submit, requests, load.timeout_s, load.check, load.seed)
         with ExitStack() as stack:
             if snapshot:

@@ -1,5 +1,6 @@
 """From a run's record to its figures."""
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -53,7 +54,7 @@ def summarize(record: Record) -> dict[str, Any]:
 
     def timeline(own: Array) -> list[dict[str, Any]]:
         calls = due[own], answered[own]
-        return [{"at_s": (a + b) / 2} | _figures(*calls, a, b) for a, b in zip(edges, edges[1:], strict=False)]
+        return [{"at_s": (a + b) / 2} | _figures(*calls, a, b) for a, b in pairwise(edges)]
 
     searches = window(record, 0, end)
     return searches | {

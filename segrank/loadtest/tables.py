@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from segrank.loadtest.driver import NOT_SENT
 from segrank.loadtest.stages import Step
 
 Results = dict[str, Any]
@@ -33,8 +32,9 @@ def _figures(found: dict[str, Any]) -> list[Any]:
 
 def main_step(run: Run) -> Step:
     """Return the step to look into: the highest rate that met the target, or else the most throughput."""
-    met = [step for step in run["steps"] if step["rate"] and step["rate"] == run["highest_rate"]]
-    return max(met or run["steps"], key=lambda step: step["per_s"])
+    steps: list[Step] = run["steps"]
+    met = [step for step in steps if step["rate"] and step["rate"] == run["highest_rate"]]
+    return max(met or steps, key=lambda step: step["per_s"])
 
 
 def describe_collection(results: Results) -> str:
@@ -121,10 +121,10 @@ def findings(results: Results, run: Run) -> Iterator[Finding]:
     if writes := step["writes"]:
         commits = f" in {step['engine']['commits']:,} commits" if step["engine"] else ""
         yield Finding(
-            f"{writes['sent'] - writes['failed']:,} of {writes['sent']:,} writes went in{commits}.",
+            f"{writes['sent'] - writes['failed']:,} of {writes['sent']:,} writes were stored{commits}.",
             not writes["failed"],
         )
-    if NOT_SENT in step["errors"] or (step["rate"] and step["send_lag_p99_ms"] or 0) > _LAGGING * (step["p99_ms"] or 0):
-        lag = f"{step['send_lag_p99_ms'] or 0:,.1f} ms at p99"
+    if step["rate"] and step["p99_ms"] and step["send_lag_p99_ms"] > _LAGGING * step["p99_ms"]:
+        lag = f"{step['send_lag_p99_ms']:,.1f} ms at p99"
         yield Finding(f"The load generator itself sent late, by {lag}, and that counts in the latency.")
     yield from _check_findings(run["check"])
