@@ -30,6 +30,10 @@ class Corpus:
         if not (self.file.is_file() and (self.folder / "queries.parquet").is_file()):
             raise InvalidRequest(f"{self.folder} holds no corpus; build one with benchmarks/corpus.py")
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process gets the paths, not the columns."""
+        return Corpus, (self.folder, self.work_root)
+
     @property
     def file(self) -> Path:
         return self.folder / "corpus.parquet"

@@ -10,7 +10,6 @@ from pathlib import Path
 from benchmarks import output, runs
 from benchmarks.data import Corpus
 from benchmarks.engines.peer import PEERS
-from benchmarks.plot import plot
 from benchmarks.processes import in_process
 from benchmarks.runs import APPROXIMATE, EXACT, IN_PROCESS, RAY, Row
 from benchmarks.targets import outcomes
@@ -101,6 +100,9 @@ def main() -> None:
         output.table(["Index", "Seconds", "CPU seconds"], seconds),
     ]
     output.write(options.out / "peers", results | {"targets": [target.plain() for target in targets]}, sections)
+    # Imported late, because every measured process imports this module again.
+    from benchmarks.plot import plot
+
     plot(rows, len(cores), options.out / "peers.png")
 
 

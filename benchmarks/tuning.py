@@ -11,6 +11,8 @@ from benchmarks.workloads import MEASURED
 RECALL = 0.99
 _SLOWEST_S = 0.03
 """For one query. A setting slower than this is far behind the float32 scan."""
+_LEVEL_STEPS = 4
+"""A ladder whose recall stays the same for this many steps is held back by another setting."""
 _CHUNKS = (slice(0, 40), slice(40, 120), slice(120, 300), slice(300, 600), slice(600, None))
 
 
@@ -38,14 +40,15 @@ def _search(peer: Peer, workload: str, ladders: list[Ladder]) -> dict[str, Any]:
     closest: dict[str, Any] = {"recall": 0.0}
     best, best_s = None, _SLOWEST_S
     for ladder in ladders:
-        place, recall = 0, 0.0
+        place, recalls = 0, []
         while place < len(ladder):
             recall, query_s = _try(peer, workload, ladder[place], truth)
             tried = {"setting": ladder[place], "recall": recall}
             closest = max(closest, tried, key=lambda one: one["recall"])
             if recall >= RECALL and query_s < best_s:
                 best, best_s = tried, query_s
-            if recall >= RECALL or query_s > best_s:
+            recalls.append(recall)
+            if recall >= RECALL or query_s > best_s or recalls[-_LEVEL_STEPS:].count(recall) == _LEVEL_STEPS:
                 break
             # Misses never fall tenfold within three steps.
             place += 3 if recall < 0.9 else 1

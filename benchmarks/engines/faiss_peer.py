@@ -51,7 +51,7 @@ class Engine(Peer):
         if workload not in DENSE:
             return {}
         depths = steps(16, 32_768)
-        probed = [[{"index": "ivf", "nprobe": n, "depth": d} for d in depths] for n in (512, 384, 256, 192, 128, 96)]
+        probed = [[{"index": "ivf", "nprobe": n, "depth": d} for d in depths] for n in (768, 640, 512, 384)]
         return {
             HNSW: [[{"index": "hnsw", "depth": depth} for depth in depths]],
             "PQ fast-scan": [[{"index": name, "depth": depth} for depth in depths] for name in ("pq128", "pq64")],
