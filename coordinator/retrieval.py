@@ -1,9 +1,10 @@
 """One version of a collection as the coordinator reaches it: scatter scans, merge their lists, fetch rows."""
 
 import asyncio
+import math
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -12,14 +13,20 @@ import numpy as np
 import pyarrow as pa
 from cachetools import LRUCache
 
+from segrank.coordinator.calibration import Calibration
 from segrank.coordinator.catalog import Snapshot
+from segrank.coordinator.merge import Runs
 from segrank.coordinator.routing import Reply, Router
 from segrank.coordinator.statistics import TextStatistics
-from segrank.ranking.fusion import HIT, Ranked, key_order, merge_top_k
+from segrank.ranking.fusion import Ranked
 from segrank.ranking.native import Array
 from segrank.ranking.plan import StreamPlan
 from segrank.ranking.queries import Query
-from segrank.workers.scans import Job
+from segrank.workers.jobs import AUDIT, Job
+
+_TRIM_ABOVE = 20
+_TRIM_PENALTY = 50
+"""After a trimmed list falls short, this many go untrimmed: the best rows evidently gather on one worker."""
 
 
 class Probe(NamedTuple):
@@ -36,6 +43,8 @@ class Services:
 
     router: Router
     statistics: LRUCache[tuple[str, str], TextStatistics] = field(default_factory=lambda: LRUCache(256))
+    calibrations: LRUCache[Hashable, Calibration] = field(default_factory=lambda: LRUCache(256))
+    trim_debts: LRUCache[str, int] = field(default_factory=lambda: LRUCache(1024))
     phases_s: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
     batch_sizes: Counter[int] = field(default_factory=Counter)
 
@@ -80,18 +89,45 @@ class Retrieval:
         return found
 
     async def retrieve(self, probes: Sequence[Probe]) -> list[Ranked]:
-        """Return each probe's true top K, in one round trip."""
-        by_field = defaultdict(list)
-        for position, probe in enumerate(probes):
-            by_field[probe.stream.field.name].append(position)
-        with self.services.timed("plan"):
-            jobs = [await self._job([probes[at] for at in positions]) for positions in by_field.values()]
-        with self.services.timed("scan"):
-            replies = await self.scatter("search", jobs=jobs)
-        with self.services.timed("merge"):
-            order = [position for positions in by_field.values() for position in positions]
-            lists = dict(zip(order, _merge(replies, [probes[position].stream for position in order]), strict=True))
-            return [lists[position] for position in range(len(probes))]
+        """Return each probe's top K.
+
+        Workers first return only their fair part of a long list. A list that uses up such a part is asked for again.
+        """
+        runs, uri = Runs([probe.stream for probe in probes]), self.snapshot.store.uri
+        shares = [self._next_share(probe.stream) for probe in probes]
+        wanted, debt = list(range(len(probes))), self.services.trim_debts.get(uri, 0)
+        while wanted:
+            by_field = defaultdict(list)
+            for position in wanted:
+                by_field[probes[position].stream.field.name].append(position)
+            with self.services.timed("plan"):
+                jobs = [
+                    await self._job([probes[at] for at in positions], [shares[at] for at in positions], trim=not debt)
+                    for positions in by_field.values()
+                ]
+            with self.services.timed("scan"):
+                replies = await self.scatter("search", jobs=jobs)
+            with self.services.timed("merge"):
+                wanted = runs.merge(replies, [position for positions in by_field.values() for position in positions])
+            debt += _TRIM_PENALTY * len(wanted)
+        self.services.trim_debts[uri] = max(debt - len(probes), 0)
+        for position, share in enumerate(shares):
+            if share == AUDIT and (depths := runs.depths(position)) is not None:
+                self._calibration(probes[position].stream).record(depths)
+        return runs.lists()
+
+    def _calibration(self, stream: StreamPlan) -> Calibration:
+        scan, size_class = stream.scan, int(math.log(self.manifest.live + 1, 1.5))
+        key = (self.snapshot.store.uri, size_class, stream.field.name, hash(scan.rules), scan.k, scan.above, scan.at_most)
+        if (found := self.services.calibrations.get(key)) is None:
+            found = self.services.calibrations[key] = Calibration()
+        return found
+
+    def _next_share(self, stream: StreamPlan) -> float:
+        """A later page lies deeper than the first, which is what was calibrated, so it is exact."""
+        if stream.scan.recall is None or stream.scan.after:
+            return 0.0
+        return self._calibration(stream).next_share(stream.scan.recall)
 
     async def fetch(self, hits: Array, columns: Sequence[str]) -> pa.Table:
         """Return these rows' columns, in order."""
@@ -116,7 +152,7 @@ class Retrieval:
             order = np.concatenate([held_by(reply.segments) for reply in replies]).argsort()
             return pa.concat_tables([reply.value for reply in replies]).take(order)
 
-    async def _job(self, probes: list[Probe]) -> Job:
+    async def _job(self, probes: list[Probe], shares: list[float], trim: bool) -> Job:
         field = probes[0].stream.field
         scans: dict[bytes, int] = {}
         which = np.array([scans.setdefault(probe.stream.packed_scan, len(scans)) for probe in probes])
@@ -124,7 +160,9 @@ class Retrieval:
         for row, probe in enumerate(probes):
             if probe.seeds:
                 seeds[row, : len(probe.seeds)] = probe.seeds
-        head, queries = (field.name, list(scans), which, seeds), [probe.query for probe in probes]
+        trim = trim and any(probe.stream.scan.k > _TRIM_ABOVE for probe in probes)
+        head = (field.name, list(scans), which, seeds, np.array(shares) if any(shares) else None, trim)
+        queries = [probe.query for probe in probes]
         if field.kind == "dense":
             return Job(*head, np.frombuffer(b"".join(queries), np.float32).reshape(len(probes), -1))
         if field.kind == "string":
@@ -136,18 +174,3 @@ class Retrieval:
         held = np.flatnonzero(weights)
         offsets = np.cumsum([0, *(len(values) // 4 for _, values in queries)])
         return Job(*head, weights[held], terms[held], held.searchsorted(offsets))
-
-
-def _merge(replies: list[Any], streams: list[StreamPlan]) -> list[Ranked]:
-    """Each reply holds, job after job, one sorted run for each stream."""
-    parts = [part for reply in replies for part in reply]
-    if not parts:
-        return [Ranked(np.empty(0, HIT))] * len(streams)
-    hits, names = np.frombuffer(bytearray().join([packed for packed, _, _ in parts]), HIT), None
-    if parts[0][2] is not None:
-        hits["key"], names = key_order(pa.concat_tables([keys for _, _, keys in parts])[0])
-    counts = np.concatenate([counts for _, counts, _ in parts])
-    limits, signs = np.array([stream.scan.k for stream in streams]), np.array([stream.rules.sign for stream in streams])
-    merged, offsets = merge_top_k(hits, counts.reshape(len(replies), -1), limits, signs)
-    ends = offsets.tolist()
-    return [Ranked(merged[start:end], names) for start, end in zip(ends, ends[1:], strict=False)]

@@ -4,16 +4,14 @@ A scan offers rows with bounds on their raw score. The k-th best lower bound rul
 and are scored exactly, most promising first, until none that is left could enter.
 """
 
-import math
-
 import numpy as np
 
 from segrank.ranking.fusion import HIT
-from segrank.ranking.native import CACHE_LINE, Array, Record, inlined, kernel, prefetch, routine, view
-from segrank.ranking.scoring import BM25, COSINE, L2, STAGE, bm25_impact, score_range, staged
-from segrank.workers.records import MATCHED, RULED, SEGMENT
+from segrank.ranking.native import Array, Record, inlined, kernel, routine, view
+from segrank.ranking.scoring import L2, STAGE, score_range, staged
+from segrank.workers.exact import prefetch_row, raw_score
+from segrank.workers.records import RULED, SEGMENT
 
-_bm25_impact = inlined(bm25_impact)
 
 
 @inlined
@@ -24,67 +22,6 @@ def segment_of(query: Record, index: int) -> Record:
 @inlined
 def ruled_of(query: Record, index: int) -> Record:
     return view(query.ruled, query.segment_count, RULED)[index]
-
-
-@inlined
-def _dense_term(metric: int, asked: float, stored: float) -> float:
-    return (asked - stored) * (asked - stored) if metric == L2 else asked * stored
-
-
-@inlined
-def _sum_over_dimensions(metric: int, asked: Array, stored: Array) -> float:
-    # Four running sums in a fixed order: as repeatable as one, and not bound by the latency of an addition.
-    a = b = c = d = 0.0
-    whole = len(asked) // 4
-    for group in range(whole):
-        at = 4 * group
-        a += _dense_term(metric, np.float64(asked[at]), np.float64(stored[at]))
-        b += _dense_term(metric, np.float64(asked[at + 1]), np.float64(stored[at + 1]))
-        c += _dense_term(metric, np.float64(asked[at + 2]), np.float64(stored[at + 2]))
-        d += _dense_term(metric, np.float64(asked[at + 3]), np.float64(stored[at + 3]))
-    for at in range(4 * whole, len(asked)):
-        a += _dense_term(metric, np.float64(asked[at]), np.float64(stored[at]))
-    return (a + b) + (c + d)
-
-
-@routine
-def vector_norm(vector: Array) -> float:
-    return math.sqrt(_sum_over_dimensions(COSINE, vector, vector))
-
-
-@routine
-def _dense_score(query: Record, segment: Record, row: int) -> float:
-    asked = view(query.values, query.size, np.float32)
-    stored = view(segment.vectors + 4 * row * query.size, query.size, np.float32)
-    if query.metric == L2:
-        return _sum_over_dimensions(L2, asked, stored)
-    product = _sum_over_dimensions(COSINE, asked, stored)
-    if query.metric != COSINE:
-        return product
-    norms: float = query.norm * vector_norm(stored)
-    return product / norms if norms else 0.0
-
-
-@routine
-def _sparse_score(query: Record, segment: Record, row: int) -> float:
-    """Sum in the order of term ids. NaN if the row shares no term with the query."""
-    offsets = view(segment.forward_offsets, segment.rows + 1, np.int64)
-    start, size = offsets[row], offsets[row + 1] - offsets[row]
-    places = view(segment.forward_terms + 4 * start, size, np.int32)
-    values = view(segment.forward_values + 4 * start, size, np.float32)
-    matched = view(query.matched, query.matched_count, MATCHED)
-    total, shared, at = 0.0, False, 0
-    for index in range(len(matched)):
-        while at < size and places[at] < matched[index].place:
-            at += 1
-        if at < size and places[at] == matched[index].place:
-            value = np.float64(values[at])
-            if query.metric == BM25:
-                length = np.float64(view(segment.lengths, segment.rows, np.int32)[row])
-                value = _bm25_impact(value, length, query.average_length, query.k1, query.b)
-            total += matched[index].weight * value
-            shared = True
-    return total if shared else np.nan
 
 
 @routine
@@ -211,8 +148,7 @@ def is_eligible(segment: Record, ruled: Record, row: int) -> bool:
 @routine
 def admit(query: Record, index: int, row: int) -> None:
     """Score an eligible row exactly, and keep it if it is among the best."""
-    segment = segment_of(query, index)
-    raw = _sparse_score(query, segment, row) if query.terms else _dense_score(query, segment, row)
+    raw = raw_score(query, segment_of(query, index), row)
     nearness = -raw if query.metric == L2 else raw
     if not query.above < nearness <= query.at_most:
         return
@@ -225,20 +161,6 @@ def admit(query: Record, index: int, row: int) -> None:
     query.hit_count = keep_best(query, hits, query.hit_count, merit, raw, index, row)
     if query.hit_count == query.k:
         query.threshold = max(query.threshold, hits[0].score)
-
-
-@inlined
-def prefetch_row(query: Record, index: int, row: int) -> None:
-    segment = segment_of(query, index)
-    if query.terms:
-        start = view(segment.forward_offsets, segment.rows + 1, np.int64)[row]
-        prefetch(segment.forward_terms + 4 * start)
-        prefetch(segment.forward_terms + 4 * start + CACHE_LINE)
-        prefetch(segment.forward_values + 4 * start)
-        prefetch(segment.lengths + 4 * row)
-    else:
-        for offset in range(0, min(4 * query.size, 16 * CACHE_LINE), CACHE_LINE):
-            prefetch(segment.vectors + 4 * row * query.size + offset)
 
 
 @routine
@@ -261,7 +183,7 @@ def settle(query: Record) -> None:
     while size and -pending[0].score >= query.threshold:
         _pop(query, pending, size)
         size -= 1
-        prefetch_row(query, pending[0].segment, pending[0].row)
+        prefetch_row(query, segment_of(query, pending[0].segment), pending[0].row)
         admit(query, pending[size].segment, pending[size].row)
     query.pending_count = 0
 

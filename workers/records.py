@@ -8,6 +8,8 @@ from segrank.ranking.native import ADDRESS
 SEGMENT = np.dtype([
     ("rows", "i8"), ("dead", ADDRESS), ("keys", ADDRESS), ("key_offsets", ADDRESS),
     ("vectors", ADDRESS), ("codes", ADDRESS), ("centre", ADDRESS), ("longest", "f8"),
+    ("cell_count", "i8"), ("centroids", ADDRESS), ("cell_offsets", ADDRESS), ("cell_codes", ADDRESS),
+    ("cell_rows", ADDRESS), ("cell_homes", ADDRESS), ("row_cells", ADDRESS),
     ("term_count", "i8"), ("terms", ADDRESS), ("highs", ADDRESS), ("lows", ADDRESS),
     ("posting_offsets", ADDRESS), ("posting_rows", ADDRESS), ("impacts", ADDRESS),
     ("forward_offsets", ADDRESS), ("forward_terms", ADDRESS), ("forward_values", ADDRESS),
@@ -37,7 +39,9 @@ QUERY = np.dtype([
     ("pending", ADDRESS), ("pending_count", "i8"), ("pending_room", "i8"),
     # Set by the scans for the segment at hand.
     ("norm", "f8"), ("matched", ADDRESS), ("matched_count", "i8"),
-    ("base", "f8"), ("slack", "f8"), ("least", "f8"), ("most", "f8"), ("floor", "f8"), ("level", "i8"),
+    ("base", "f8"), ("slack", "f8"), ("least", "f8"), ("most", "f8"), ("level", "i8"),
+    # A rounded dense query (`head` holds its scale, norm, error and floor), and for an approximate one the share of cells to visit (otherwise 0).
+    ("head", ADDRESS), ("codes", ADDRESS), ("zero_sum", "i8"), ("share", "f8"), ("visited", ADDRESS),
 ])  # fmt: skip
 
 # A query term that the segment at hand holds, at `place` in its dictionary.

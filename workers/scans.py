@@ -1,21 +1,24 @@
 """Turns one field's share of a batch into kernel records, and runs the right scan on them."""
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from cachetools import LRUCache
 
 from segrank.ranking.codec import unpack
-from segrank.ranking.fusion import best_first, key_order
+from segrank.ranking.fusion import HIT, best_first, joined, key_order
 from segrank.ranking.native import Array, address
 from segrank.ranking.plan import Scan
 from segrank.ranking.rules import Rules
 from segrank.ranking.schema import Field
 from segrank.ranking.scoring import METRIC_CODES
+from segrank.workers.cells import CellBuilder
 from segrank.workers.collector import allot, collect
 from segrank.workers.dense import scan_dense
+from segrank.workers.jobs import AUDIT, Job, Partial
+from segrank.workers.probing import measure_depths
 from segrank.workers.records import MATCHED, QUERY, RULED, SEGMENT
 from segrank.workers.shard import Shard
 from segrank.workers.sparse import Tally, scan_sparse
@@ -23,19 +26,7 @@ from segrank.workers.sparse import Tally, scan_sparse
 _MEASURE_AFTER_QUERIES = 48
 """Measuring a rule set's strata costs about as much as ten scans, so it waits until the rule set proves popular."""
 _HITS_AT_ONCE = 2**18
-
-
-class Job(NamedTuple):
-    """Query i follows scans[which[i]]. Its vector is row i of `values`, or its terms run from offsets[i]."""
-
-    field: str
-    scans: list[bytes]
-    which: Array
-    seeds: Array
-    values: Array
-    terms: Array | None = None
-    offsets: Array | None = None
-    average_length: float = 0.0
+_DESCRIBED = ["ruled", "sign", "k", "above", "at_most", "after_merit", "after_rows"]
 
 
 class Scanner:
@@ -43,27 +34,50 @@ class Scanner:
         self._parsed: LRUCache[bytes, tuple[Scan, Rules]] = LRUCache(32 * 2**20, lambda found: len(found[0].rules) + 1024)
         self._uses: LRUCache[int, int] = LRUCache(8192)
         self._tally = Tally.for_rows(0)
+        self.cell_builder = CellBuilder()
 
-    def run(self, shard: Shard, job: Job) -> tuple[Array, Array]:
-        """Return every query's hits, best first and one query after another, and how many each has."""
+    def run(self, shard: Shard, job: Job) -> Partial:
         field = shard.schema[job.field]
         scans = [self._parse(packed) for packed in job.scans]
         held: list[Any] = []
         shared = np.zeros(len(scans), QUERY)
-        counts = np.bincount(job.which, minlength=len(scans)).tolist()
-        described = [self._describe(shard, *parsed, count, held) for parsed, count in zip(scans, counts, strict=True)]
-        for name, values in zip(_DESCRIBED, zip(*described, strict=True), strict=True):
-            shared[name] = values
+        uses = np.bincount(job.which, minlength=len(scans)).tolist()
+        described = [self._describe(shard, *parsed, count, held) for parsed, count in zip(scans, uses, strict=True)]
+        shared[_DESCRIBED] = described
         queries = _addressed(shared.take(job.which), shard, field, job, held)
-        if all(scan.segment_candidates is None for scan, _ in scans):
-            return self._scan(shard, field, queries)
-        lists = [
-            self._scan_shortlists(shard, field, queries[at : at + 1], *scans[which], job.seeds[at])
-            if scans[which][0].segment_candidates
-            else self._scan(shard, field, queries[at : at + 1])[0]
-            for at, which in enumerate(job.which)
-        ]
-        return np.concatenate(lists), np.array([len(hits) for hits in lists])
+        asked = queries["k"].copy()
+        if any(scan.segment_candidates for scan, _ in scans):
+            lists = [
+                self._scan_shortlists(shard, field, queries[at : at + 1], *scans[which], job.seeds[at])
+                if scans[which][0].segment_candidates
+                else self._scan(shard, field, queries[at : at + 1])[0]
+                for at, which in enumerate(job.which)
+            ]
+            hits, counts, depths = joined(lists), np.array([len(hits) for hits in lists]), None
+        else:
+            if job.trim:
+                queries["k"] = _fair_part(asked, shard.fraction)
+            hits, counts, depths = self._scan_to_recall(shard, field, queries, job.shares)
+        key = shard.schema[shard.schema.key]
+        keys = shard.take(hits, [key.name]) if key.kind == "string" else None
+        hits["segment"] = shard.positions[hits["segment"]]
+        return Partial(hits.tobytes(), counts, (counts == queries["k"]) & (counts < asked), keys, depths)
+
+    def _scan_to_recall(
+        self, shard: Shard, field: Field, queries: Array, shares: Array | None
+    ) -> tuple[Array, Array, Array | None]:
+        if shares is None:
+            return *self._scan(shard, field, queries), None
+        # A list, so that every segment's build is asked for.
+        ready = all([self.cell_builder.is_ready(segment, field) for segment in shard.segments])  # noqa: C419
+        shard.link_cells(field)
+        queries["share"] = np.maximum(shares, 0.0)
+        hits, counts = self._scan(shard, field, queries)
+        audited, depths = shares == AUDIT, np.full(len(hits), np.nan)
+        if ready and audited.any():
+            queries["hits"], queries["hit_count"] = address(hits) + HIT.itemsize * (counts.cumsum() - counts), counts
+            depths[audited.repeat(counts)] = measure_depths(queries[audited])
+        return hits, counts, depths if audited.any() else None
 
     def _parse(self, packed: bytes) -> tuple[Scan, Rules]:
         if (found := self._parsed.get(packed)) is None:
@@ -89,8 +103,8 @@ class Scanner:
     def _scan(self, shard: Shard, field: Field, queries: Array) -> tuple[Array, Array]:
         if len(queries) > 1 and queries["k"].sum() > _HITS_AT_ONCE:
             halves = [self._scan(shard, field, half) for half in np.array_split(queries, 2)]
-            return np.concatenate([hits for hits, _ in halves]), np.concatenate([counts for _, counts in halves])
-        order = queries["ruled"].argsort(kind="stable")
+            return joined([hits for hits, _ in halves]), np.concatenate([counts for _, counts in halves])
+        order = (queries["ruled"] + (queries["share"] > 0)).argsort(kind="stable")
         queries = queries.take(order)
         _buffers = allot(queries)
         if field.kind == "dense":
@@ -113,12 +127,15 @@ class Scanner:
             hits["segment"] = index
             hits["score"] = segment.ruled(rules, measured=False).binding.scores(hits["row"], hits["raw"], seeds)
             lists.append(hits)
-        merged = np.concatenate(lists)
+        merged = joined(lists)
         merged["key"] = key_order(shard.take(merged, [shard.schema.key])[0])[0]
         return merged[best_first(merged, rules.sign, scan.k)]
 
 
-_DESCRIBED = ("ruled", "sign", "k", "above", "at_most", "after_merit", "after_rows")
+def _fair_part(k: Array, fraction: float) -> Array:
+    """Return how many of a top k lie in this fraction of the rows, with all but a chance in thousands."""
+    expected = k * fraction
+    return np.minimum(k, (expected + 3.2 * np.sqrt(expected * (1 - fraction)) + 3).astype(np.int64))
 
 
 def _addressed(queries: Array, shard: Shard, field: Field, job: Job, held: list[Any]) -> Array:

@@ -12,8 +12,9 @@ from segrank.ranking.rules import Rules
 from segrank.ranking.schema import Field, Schema
 from segrank.storage.manifest import Manifest, SegmentEntry
 from segrank.storage.parts import Part
-from segrank.storage.segment import Segment, dense_matrix, read_dead
+from segrank.storage.segment import dense_matrix, read_dead
 from segrank.storage.store import Store
+from segrank.workers.cells import CelledSegment
 from segrank.workers.records import RULED, SEGMENT
 from segrank.workers.strata import RuledSegment
 
@@ -52,7 +53,7 @@ def _values_at(lists: pa.Array) -> tuple[int, int]:
     return lists.buffers()[1].address, address(lists.values.to_numpy())
 
 
-class ServedSegment(Segment):
+class ServedSegment(CelledSegment):
     """Keeps what it derives in the worker's memory, by segment and rule, so that a commit empties nothing."""
 
     def __init__(self, store: Store, schema: Schema, entry: SegmentEntry, memory: Memory) -> None:
@@ -138,6 +139,7 @@ class Shard:
         self.segments = segments
         self.dead = [segment.dead(entry) for segment, entry in zip(segments, entries, strict=True)]
         self.live = sum(entry.live for entry in entries)
+        self.fraction = self.live / max(manifest.live, 1)
         self._memory = memory
         self._token = object()
         self._tables: dict[str, Array] = {}
@@ -149,6 +151,14 @@ class Shard:
             table["dead"] = [address(dead) for dead in self.dead]
             self._tables[field.name] = table
         return self._tables[field.name]
+
+    def link_cells(self, field: Field) -> None:
+        """Let scans see the cells that have been built since the table was made."""
+        table = self.table(field)
+        for index in np.flatnonzero(table["cell_count"] == 0).tolist():
+            if cells := self.segments[index].cells.get(field.name):
+                for name, value in cells.addresses.items():
+                    table[name][index] = value
 
     def take(self, places: Array, columns: Sequence[str]) -> pa.Table:
         """Return some columns of the rows at `places["segment"]` and `places["row"]`, in that order."""

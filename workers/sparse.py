@@ -20,11 +20,11 @@ from segrank.workers.collector import (
     keep_best,
     merit_range,
     offer,
-    prefetch_row,
     ruled_of,
     segment_of,
     settle,
 )
+from segrank.workers.exact import prefetch_row
 from segrank.workers.records import MATCHED, STRATUM
 
 # A term's postings; `up` and `down` bound what it and all later terms can add to a row.
@@ -158,7 +158,7 @@ def _score_leaders(query: Record, index: int, box: int, tally: Tally, seen: int,
                 if size == query.k:
                     cut = leaders[0].score
     for at in range(size):
-        prefetch_row(query, index, leaders[at].row)
+        prefetch_row(query, segment, leaders[at].row)
     for at in range(size):
         tally.states[leaders[at].row] = _SCORED
         admit(query, index, np.int64(leaders[at].row))

@@ -113,23 +113,30 @@ def _dot_products(builder: Any, step: PortableStep, rows: list[Any], width: Any,
     return [builder.load(total) for total in totals]
 
 
-def emit_tile(builder: Any, step: PortableStep, starts: Any, width: Any, panel: Any, bounds: Any) -> Any:
-    starts, panel, bounds = (builder.inttoptr(value, _I8.as_pointer()) for value in (starts, panel, bounds))
-    rows = [builder.inttoptr(_load(builder, _I64, starts, 8 * row), _I8.as_pointer()) for row in range(ROWS)]
-    products = _dot_products(builder, step, rows, width, panel)
-    scale, norm, error, floor = (_load(builder, _FLOATS, panel, slot * VECTOR_BYTES) for slot in range(4))
-    passed = _I64(0)
-    for index, (row, product) in enumerate(zip(rows, products, strict=True)):
-        stored = [_splat(builder, _load(builder, _F32, row, builder.add(width, _I64(4 * slot)))) for slot in range(4)]
-        bound = stored[BIAS]
-        estimate = builder.fmul(builder.sitofp(product, _FLOATS), scale)
-        for one, other in ((norm, stored[ERROR]), (error, stored[NORM]), (estimate, stored[SCALE])):
-            bound = _call(builder, f"llvm.fmuladd.v{LANES}f32", _FLOATS, one, other, bound)
-        slot = builder.gep(bounds, [_I64(index * VECTOR_BYTES)])
-        builder.store(bound, builder.bitcast(slot, _FLOATS.as_pointer()), align=1)
-        lanes = builder.zext(builder.bitcast(builder.fcmp_ordered(">", bound, floor), _I8), _I64)
-        passed = builder.or_(passed, builder.shl(lanes, _I64(index * LANES)))
-    return passed
+def _bound(builder: Any, products: Any, asked: list[Any], stored: list[Any]) -> Any:
+    """Return estimate + |query| × row error + query error × |row| + bias."""
+    estimate, bound = builder.fmul(builder.sitofp(products, _FLOATS), asked[QUERY_SCALE]), stored[BIAS]
+    for one, other in ((asked[QUERY_NORM], stored[ERROR]), (asked[QUERY_ERROR], stored[NORM]), (estimate, stored[SCALE])):
+        bound = _call(builder, f"llvm.fmuladd.v{LANES}f32", _FLOATS, one, other, bound)
+    return bound
+
+
+def _report(builder: Any, bound: Any, floor: Any, bounds: Any, index: int) -> Any:
+    builder.store(bound, builder.bitcast(builder.gep(bounds, [_I64(index * VECTOR_BYTES)]), _FLOATS.as_pointer()), align=1)
+    lanes = builder.zext(builder.bitcast(builder.fcmp_ordered(">", bound, floor), _I8), _I64)
+    return builder.shl(lanes, _I64(index * LANES))
+
+
+def _pointer(builder: Any, value: Any) -> Any:
+    return builder.inttoptr(value, _I8.as_pointer())
+
+
+def _rows(builder: Any, starts: Any) -> list[Any]:
+    return [_pointer(builder, _load(builder, _I64, _pointer(builder, starts), 8 * row)) for row in range(ROWS)]
+
+
+def _step(context: Any) -> PortableStep:
+    return step_for(context.codegen().magic_tuple()[2])
 
 
 @intrinsic
@@ -140,9 +147,56 @@ def tile(typing: Any, starts: Any, width: Any, panel: Any, bounds: Any) -> Any:
     """
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return emit_tile(builder, step_for(context.codegen().magic_tuple()[2]), *values)
+        rows, width = _rows(builder, values[0]), values[1]
+        panel, bounds = _pointer(builder, values[2]), _pointer(builder, values[3])
+        products = _dot_products(builder, _step(context), rows, width, panel)
+        asked = [_load(builder, _FLOATS, panel, slot * VECTOR_BYTES) for slot in range(4)]
+        passed = _I64(0)
+        for index, row in enumerate(rows):
+            trailer = builder.gep(row, [width])
+            stored = [_splat(builder, _load(builder, _F32, trailer, 4 * slot)) for slot in range(4)]
+            bound = _bound(builder, products[index], asked, stored)
+            passed = builder.or_(passed, _report(builder, bound, asked[FLOOR], bounds, index))
+        return passed
 
-    return types.uint64(types.int64, types.int64, types.int64, types.int64), generate
+    return types.uint64(*[types.int64] * 4), generate
+
+
+def _joined(builder: Any, vectors: list[Any]) -> Any:
+    if len(vectors) == 1:
+        return vectors[0]
+    one, other = _joined(builder, vectors[: len(vectors) // 2]), _joined(builder, vectors[len(vectors) // 2 :])
+    count = 2 * one.type.count
+    return builder.shuffle_vector(one, other, ir.Constant(ir.VectorType(_I32, count), list(range(count))))
+
+
+@intrinsic
+def strip(typing: Any, starts: Any, width: Any, head: Any, codes: Any, zero_sum: Any, bounds: Any) -> Any:
+    """Like `tile` for one query, whose `codes` are padded with zeros to whole vectors. Bound and bit number the row.
+
+    It runs along the dimensions, so it does not pay for seven empty lanes.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        step, rows, width = _step(context), _rows(builder, values[0]), values[1]
+        head, codes, bounds = (_pointer(builder, values[at]) for at in (2, 3, 5))
+        nothing = step.start(builder, ir.Constant(ir.VectorType(_I32, 2 * LANES), None))
+        totals = [cgutils.alloca_once_value(builder, ir.Constant(_INTS, None)) for _ in rows]
+        with cgutils.for_range_slice(builder, _I64(0), width, _I64(VECTOR_BYTES)) as (dimension, _):
+            query = _load(builder, _BYTES, codes, dimension)
+            for row, total in zip(rows, totals, strict=True):
+                sums = step.add(builder, nothing, _load(builder, _BYTES, row, dimension), query)
+                builder.store(builder.add(builder.load(total), step.total(builder, sums)), total)
+        products = [builder.load(total) for total in totals]
+        while len(products) > 1:
+            products = [_add_pairs(builder, _joined(builder, products[at : at + 2])) for at in range(0, len(products), 2)]
+        centred = builder.add(products[0], _splat(builder, builder.trunc(values[4], _I32)))
+        trailers = _joined(builder, [_load(builder, ir.VectorType(_F32, 4), row, width) for row in rows])
+        stored = [_pick(builder, trailers, range(slot, 4 * ROWS, 4)) for slot in range(4)]
+        asked = [_splat(builder, _load(builder, _F32, head, 4 * slot)) for slot in range(4)]
+        return _report(builder, _bound(builder, centred, asked, stored), asked[FLOOR], bounds, 0)
+
+    return types.uint64(*[types.int64] * 6), generate
 
 
 @intrinsic

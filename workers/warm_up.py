@@ -5,6 +5,7 @@ import numpy as np
 from segrank.ranking.warm_up import tiny_case
 from segrank.workers.collector import allot, collect
 from segrank.workers.dense import scan_dense
+from segrank.workers.probing import measure_depths
 from segrank.workers.records import QUERY
 from segrank.workers.sparse import Tally, scan_sparse
 from segrank.workers.strata import RuledSegment
@@ -19,4 +20,5 @@ def warm_up() -> None:
     _buffers = allot(queries)
     scan_dense(queries)
     scan_sparse(queries, Tally.for_rows(0))
+    measure_depths(queries)
     collect(queries, np.zeros(1, np.int64))

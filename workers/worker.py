@@ -21,7 +21,8 @@ from segrank.ranking.native import Array
 from segrank.ranking.schema import Key
 from segrank.storage.manifest import Manifest, manifest_file, read_manifest
 from segrank.storage.store import open_store
-from segrank.workers.scans import Job, Scanner
+from segrank.workers.jobs import Job, Partial
+from segrank.workers.scans import Scanner
 from segrank.workers.shard import Memory, ServedSegment, Shard
 
 MEMORY_BYTES = 192 * 2**20
@@ -100,17 +101,9 @@ class Worker:
             for segment in shard.segments:
                 segment.open_all()
 
-    def search(self, jobs: Sequence[Sequence[Any]], **where: Any) -> list[list[Any]]:
-        """For each job: its queries' partial top-K lists as HIT bytes, their lengths, and the keys if they are text."""
+    def search(self, jobs: Sequence[Sequence[Any]], **where: Any) -> list[Partial]:
         with self._serving(**where) as shard:
-            replies = []
-            for job in jobs:
-                hits, counts = self._scanner.run(shard, Job(*job))
-                key = shard.schema[shard.schema.key]
-                keys = shard.take(hits, [key.name]) if key.kind == "string" else None
-                hits["segment"] = shard.positions[hits["segment"]]
-                replies.append([hits.tobytes(), counts, keys])
-            return replies
+            return [self._scanner.run(shard, Job(*job)) for job in jobs]
 
     def fetch(self, places: bytes, columns: list[str], **where: Any) -> pa.Table:
         """Return the rows at `places`: HIT bytes whose segments are numbered as in the manifest."""
@@ -156,7 +149,7 @@ class Worker:
 
         memory = psutil.Process().memory_info()
         private = memory.rss - getattr(memory, "shared", 0)
-        return {"pid": os.getpid(), "calls": self._calls, "busy_s": self._busy_s, "rss_bytes": memory.rss, "private_bytes": private}
+        return {"pid": os.getpid(), "calls": self._calls, "busy_s": self._busy_s, "rss_bytes": memory.rss, "private_bytes": private, "indexing": len(self._scanner.cell_builder)}
 
 
 def _matching(shard: Shard, filters: list[bytes]) -> Iterator[Array]:

@@ -97,27 +97,25 @@ def best_first(hits: Array, sign: float, limit: int | None = None) -> Array:
 
 
 @kernel
-def merge_top_k(hits: Array, counts: Array, limits: Array, signs: Array) -> tuple[Array, Array]:
-    """Merge sorted runs: counts[w, i] hits from worker w for list i, in that order. Return the lists and their offsets."""
-    ends = counts.cumsum().reshape(counts.shape)
-    heads = np.empty(len(counts), np.int64)
-    merged, offsets = np.empty(len(hits), HIT), np.zeros(len(limits) + 1, np.int64)
-    size = 0
+def merge_top_k(hits: Array, starts: Array, counts: Array, limits: Array, signs: Array) -> tuple[Array, Array]:
+    """Merge sorted runs: list i has counts[r, i] hits from starts[r, i].
+
+    Return the lists one after another, and how many hits were taken from each run.
+    """
+    merged, taken, size = np.empty(len(hits), HIT), np.zeros(counts.shape, np.int64), 0
     for index in range(len(limits)):
-        for run in range(len(heads)):
-            heads[run] = ends[run, index] - counts[run, index]
         for _ in range(limits[index]):
-            best = -1
-            for run in range(len(heads)):
-                if heads[run] < ends[run, index] and (best < 0 or _precedes(hits[heads[run]], hits[heads[best]], signs[index])):
-                    best = run
+            best = best_at = -1
+            for run in range(len(counts)):
+                at = starts[run, index] + taken[run, index]
+                if taken[run, index] < counts[run, index] and (best < 0 or _precedes(hits[at], hits[best_at], signs[index])):
+                    best, best_at = run, at
             if best < 0:
                 break
-            merged[size] = hits[heads[best]]
-            heads[best] += 1
+            merged[size] = hits[best_at]
+            taken[best, index] += 1
             size += 1
-        offsets[index + 1] = size
-    return merged[:size], offsets
+    return merged[:size], taken
 
 
 @inlined

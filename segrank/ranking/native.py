@@ -26,7 +26,8 @@ CACHE_LINE = 64
 
 _KERNEL_MODULES = (
     "ranking.native", "ranking.scoring", "ranking.fusion", "storage.codes", "workers.records", "workers.collector",
-    "workers.tile", "workers.dense", "workers.sparse", "workers.strata",
+    "workers.tile", "workers.dense", "workers.sparse", "workers.strata", "workers.exact", "workers.passes",
+    "workers.probing",
 )  # fmt: skip
 _PACKAGE = Path(__file__).parents[1]
 _SOURCES = xxhash.xxh3_64_hexdigest(

@@ -22,5 +22,6 @@ def warm_up() -> None:
     binding = Binding(rules, rows)
     binding.scores(np.zeros(1), np.zeros(1), [])
     binding.trace(0, 0.0, [])
-    hits, _ = merge_top_k(np.zeros(1, HIT), np.ones((1, 1), np.int64), np.ones(1, np.int64), np.ones(1))
+    one = np.ones((1, 1), np.int64)
+    hits, _ = merge_top_k(np.zeros(1, HIT), one - 1, one, one[0], np.ones(1))
     best_first(fuse([hits], share_rules(RRF(), [rules])).hits, 1.0)

@@ -19,7 +19,7 @@ def _index_dense(field: Field, column: pa.Array) -> dict[str, pa.Table]:
     present = column.is_valid().to_numpy(zero_copy_only=False) if column.null_count else np.ones(len(column), bool)
     codes, centre, longest = encode_rows(dense_matrix(column), present, METRIC_CODES[field.metric])
     return {
-        "codes": pa.table({"bytes": codes.ravel()}),
+        "codes": pa.table({"bytes": codes}),
         "shape": pa.table({"centre": pa.FixedSizeListArray.from_arrays(centre, len(centre)), "longest": [longest]}),
     }
 

@@ -1,4 +1,4 @@
-"""A node's copies of parts from object storage, shared by all of its processes."""
+"""A node's copies of parts from object storage, and indexes derived from parts, shared by all of its processes."""
 
 import os
 import uuid
@@ -48,6 +48,19 @@ class PartCache:
             with suppress(OSError):
                 return self._keep(path, fetched)
         return fetched
+
+    def derived(self, name: str, build: Callable[[], pa.Buffer]) -> pa.Buffer:
+        """Return data that any process can build from parts. `name` starts with their checksum."""
+        path = self._folder / f"{name}{_SUFFIX}"
+        with suppress(OSError):
+            copy = _mapped(path)
+            if copy.size > 8 and checksum(copy[8:]) == int.from_bytes(copy[:8].to_pybytes()):
+                os.utime(path)
+                return copy[8:]
+        built = build()
+        with suppress(OSError):
+            return self._keep(path, pa.py_buffer(checksum(built).to_bytes(8) + memoryview(built)))[8:]
+        return built
 
     def _keep(self, path: Path, data: pa.Buffer) -> pa.Buffer:
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -20,6 +20,8 @@ GROUP = 4
 CHUNK = 128
 ZERO = 128
 TRAILER_BYTES = 16
+TAIL_BYTES = 32
+"""After the last row, since a scan reads whole vector registers."""
 SCALE, ERROR, NORM, BIAS = range(4)
 
 ROW_LANE_NORM, ROW_LARGEST = 200.0, 127.0
@@ -94,15 +96,16 @@ def unit_rows(vectors: Array) -> Array:
 
 
 def encode_rows(vectors: Array, present: Array, metric: int) -> tuple[Array, Array, float]:
-    """Return the stored rows as a byte matrix, the centre, and the largest norm (1 under COSINE)."""
+    """Return the stored rows as bytes, the centre, and the largest norm (1 under COSINE)."""
     rows = np.flatnonzero(present)
     sample = vectors[rows[:: len(rows) // _CENTRE_SAMPLE + 1]]
     sample = unit_rows(sample) if metric == COSINE else sample.astype(np.float64)
     # A median, so that a few huge vectors do not pull the centre away from all the others.
     centre = np.sort(sample, axis=0)[len(sample) // 2].copy() if len(sample) else np.zeros(vectors.shape[1])
     width = padded(vectors.shape[1])
-    out = np.zeros((len(vectors), width + TRAILER_BYTES), np.uint8)
+    flat = np.zeros(len(vectors) * (width + TRAILER_BYTES) + TAIL_BYTES, np.uint8)
+    out = flat[:-TAIL_BYTES].reshape(len(vectors), -1)
     out[:, width:].view(np.float32)[~present, BIAS] = -np.inf
     readonly = vectors.view()
     readonly.flags.writeable = False
-    return out, centre, _encode(readonly, present, metric, centre, out)
+    return flat, centre, _encode(readonly, present, metric, centre, out)

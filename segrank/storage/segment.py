@@ -55,6 +55,9 @@ class Segment(Rows):
             found = self._parts.setdefault((kind, field), read)
         return found
 
+    def checksum(self, kind: str, field: str) -> int:
+        return self._entry.parts[part_name(kind, field)].checksum
+
     def open_all(self) -> None:
         for name in self._entry.parts:
             self.part(*name.split("/", 1))
