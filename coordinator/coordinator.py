@@ -116,7 +116,11 @@ class Coordinator:
             "batches": sizes.total(),
             "batch_sizes": dict(sizes),
             "queued": self._batcher.queued,
-            "latency": {"bounds_s": LATENCY_BOUNDS_S, "counts": list(self._latency_counts), "sum_s": self._latency_sum_s},
+            "latency": {
+                "bounds_s": LATENCY_BOUNDS_S,
+                "counts": list(self._latency_counts),
+                "sum_s": self._latency_sum_s,
+            },
             "phases_s": dict(self._services.phases_s),
             "router": router.status(),
             "writes": self._writes.stats(),
@@ -142,7 +146,12 @@ class Coordinator:
         key, second = (id(schema), template), int(time.time())
         cached = self._plans.get(key)
         if cached is None or (cached[0].reads_clock and cached[2] != second):
-            cached = plan_search(Search.parse(unpack(template)), schema), schema, second, 4 * len(template) + _PLAN_BYTES
+            cached = (
+                plan_search(Search.parse(unpack(template)), schema),
+                schema,
+                second,
+                4 * len(template) + _PLAN_BYTES,
+            )
             if cached[3] <= _PLAN_CACHE_BYTES:
                 self._plans[key] = cached
         return cached[0]
@@ -192,7 +201,9 @@ class Coordinator:
         results: dict[int, Answer | Exception],
     ) -> None:
         try:
-            answers = await search_batch(Retrieval(self._services, snapshot, deadline, allow_partial), [*searches.values()])
+            answers = await search_batch(
+                Retrieval(self._services, snapshot, deadline, allow_partial), [*searches.values()]
+            )
             results.update(zip(searches, answers, strict=True))
         except Exception as error:
             plans = {id(search.plan) for search in searches.values()}

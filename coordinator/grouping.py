@@ -68,7 +68,9 @@ class GroupedStream:
         if len(ids) < self._page_size or (all_known and not listed):
             self.probe = None
         else:
-            self.probe = self._page((float(page.hits["score"][-1]), ids[-1]), pack_restriction(self.key, listed, all_known))
+            self.probe = self._page(
+                (float(page.hits["score"][-1]), ids[-1]), pack_restriction(self.key, listed, all_known)
+            )
 
     def _page(self, after: tuple[float, Key] | None, restriction: bytes | None) -> Probe:
         stream = self._first.stream
@@ -81,7 +83,9 @@ async def complete(retrieval: Retrieval, streams: Sequence[GroupedStream]) -> No
     """Page all the streams in step, so that they share their round trips."""
     while waiting := [(stream, stream.probe) for stream in streams if stream.probe]:
         pages = await retrieval.retrieve([probe for _, probe in waiting])
-        table = await retrieval.fetch(joined([page.hits for page in pages]), list({stream.key.field for stream, _ in waiting}))
+        table = await retrieval.fetch(
+            joined([page.hits for page in pages]), list({stream.key.field for stream, _ in waiting})
+        )
         start = 0
         for (stream, _), page in zip(waiting, pages, strict=True):
             rows = TableRows(retrieval.schema, table.slice(start, len(page.hits)))

@@ -118,7 +118,15 @@ class Retrieval:
 
     def _calibration(self, stream: StreamPlan) -> Calibration:
         scan, size_class = stream.scan, int(math.log(self.manifest.live + 1, 1.5))
-        key = (self.snapshot.store.uri, size_class, stream.field.name, hash(scan.rules), scan.k, scan.above, scan.at_most)
+        key = (
+            self.snapshot.store.uri,
+            size_class,
+            stream.field.name,
+            hash(scan.rules),
+            scan.k,
+            scan.above,
+            scan.at_most,
+        )
         if (found := self.services.calibrations.get(key)) is None:
             found = self.services.calibrations[key] = Calibration()
         return found

@@ -72,7 +72,9 @@ def _fuse(search: Pending) -> None:
 
 
 async def _apply_fusion_rules(retrieval: Retrieval, searches: list[Pending]) -> None:
-    ruled = _alike(searches, lambda search: (fusion := search.plan.fusion) and fusion.rules.stages and fusion.rules.packed)
+    ruled = _alike(
+        searches, lambda search: (fusion := search.plan.fusion) and fusion.rules.stages and fusion.rules.packed
+    )
     for packed, positions in ruled.items():
         rules, alike = Rules.from_packed(packed), [searches[position] for position in positions]
         columns = list(rules.scoring_fields(retrieval.schema) or [retrieval.schema.key])

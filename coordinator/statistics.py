@@ -76,7 +76,9 @@ class TextStatistics:
         for counts in self._counts.values():
             if len(counts.terms):
                 places = counts.terms.searchsorted(terms)
-                holding += counts.rows_with_term.take(places, mode="clip") * (counts.terms.take(places, mode="clip") == terms)
+                holding += counts.rows_with_term.take(places, mode="clip") * (
+                    counts.terms.take(places, mode="clip") == terms
+                )
         idf: Array = np.log(1.0 + (self._rows - holding + 0.5) / (holding + 0.5)) * (holding > 0)
         return idf
 
@@ -84,7 +86,9 @@ class TextStatistics:
         """Return each query's ascending terms, their weights (count × idf), and where each query starts."""
         terms, positions = np.unique(term_ids(map(str.encode, chain.from_iterable(queries))), return_inverse=True)
         starts = np.arange(len(queries) + 1) * len(terms)
-        pairs, repeats = np.unique(starts[:-1].repeat([len(tokens) for tokens in queries]) + positions, return_counts=True)
+        pairs, repeats = np.unique(
+            starts[:-1].repeat([len(tokens) for tokens in queries]) + positions, return_counts=True
+        )
         positions = pairs % max(len(terms), 1)
         weights = repeats * self._idf(terms)[positions]
         held = weights > 0

@@ -38,13 +38,17 @@ class Corpus:
     def __init__(self, seed, rows):
         rng = random.Random(seed)
         self.style = ["plain", "ties", "lengths", "offset", "spikes"][seed % 5]
-        self.dim = rng.choice([2, 3, 5]) if self.style == "ties" else rng.choice([1, 4, 7, 33, 130] if rows < 999 else [6])
+        self.dim = (
+            rng.choice([2, 3, 5]) if self.style == "ties" else rng.choice([1, 4, 7, 33, 130] if rows < 999 else [6])
+        )
         keys = rng.sample(range(-rows, 4 * rows), rows)
         self.rows = [self.row(rng, f"{'aé'[key % 2]}{key}" if seed % 2 else key) for key in keys]
         scalars = {"n": "int", "price": "float", "color": "string", "sale": "bool"}
         fields = [Field("id", "string" if seed % 2 else "int", nullable=False), *map(Field, scalars, scalars.values())]
         fields += [Field(name, "dense", dim=self.dim, metric=METRICS[name]) for name in ("cosine", "ip", "l2")]
-        self.schema = Schema(key="id", fields=[*fields, Field("sparse", "sparse"), Field("text", "string", analyzer="standard")])
+        self.schema = Schema(
+            key="id", fields=[*fields, Field("sparse", "sparse"), Field("text", "string", analyzer="standard")]
+        )
 
     def row(self, rng, key):
         def sometimes(value):
@@ -101,7 +105,9 @@ def _function(rng):
     if rng.random() < 0.7:
         function["filter"] = where(rng)
     if rng.random() < 0.25:
-        function["random_score"] = {"seed": rng.randint(-5, 2**40)} | rng.choice([{}, {"field": "n"}, {"field": "color"}])
+        function["random_score"] = {"seed": rng.randint(-5, 2**40)} | rng.choice(
+            [{}, {"field": "n"}, {"field": "color"}]
+        )
     if rng.random() < 0.25:
         value = {"field": rng.choice(["n", "price"]), "modifier": rng.choice(["none", "log1p", "sqrt"])}
         function["field_value"] = value | rng.choice([{}, {"cap": 3.0}]) | rng.choice([{}, {"missing": 500.0}])

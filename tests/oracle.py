@@ -98,8 +98,13 @@ def function_value(function, row, key):
 def decay_factor(decay, value):
     if value is None:
         return 1.0
-    x, at_scale = max(0, abs(value - decay["origin"]) - decay.get("offset", 0)) / decay["scale"], decay.get("decay", 0.5)
-    return {"exp": at_scale**x, "gauss": at_scale ** (x * x), "linear": max(0, 1 - (1 - at_scale) * x)}[decay["function"]]
+    x, at_scale = (
+        max(0, abs(value - decay["origin"]) - decay.get("offset", 0)) / decay["scale"],
+        decay.get("decay", 0.5),
+    )
+    return {"exp": at_scale**x, "gauss": at_scale ** (x * x), "linear": max(0, 1 - (1 - at_scale) * x)}[
+        decay["function"]
+    ]
 
 
 def apply_rules(levels, row, score, metric, key):
@@ -195,4 +200,8 @@ def assert_agrees(hits, rows, request, metrics, key="id"):
         if found_id != expected_id:
             true_score = {row[key]: true for row, true in ranking(rows, request, metrics, key)}.get(found_id, math.nan)
             by_rounding = true_score != expected_score or dict(found).get(expected_id, expected_score) != score
-            assert by_rounding and math.isclose(true_score, score, rel_tol=1e-9, abs_tol=1e-13), (found, expected, request)
+            assert by_rounding and math.isclose(true_score, score, rel_tol=1e-9, abs_tol=1e-13), (
+                found,
+                expected,
+                request,
+            )

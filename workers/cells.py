@@ -62,7 +62,10 @@ def _train(points: Array, count: int, by_direction: bool) -> Array:
         blocks = np.array_split(points, len(points) // _BLOCK_ROWS + 1)
         nearest = np.concatenate([_distances(block @ centroids.T, centroids).argmin(axis=1) for block in blocks])
         sizes = np.bincount(nearest, minlength=count)[:, None]
-        sums = csr_array((np.ones(len(points), np.float32), (nearest, np.arange(len(points)))), (count, len(points))) @ points
+        sums = (
+            csr_array((np.ones(len(points), np.float32), (nearest, np.arange(len(points)))), (count, len(points)))
+            @ points
+        )
         centroids = np.where(sizes > 0, sums / np.maximum(sizes, 1), centroids)
         if by_direction:
             centroids = unit_rows(centroids) * np.linalg.norm(centroids, axis=1).mean()
@@ -113,7 +116,9 @@ class Cells:
 
     def __init__(self, segment: Segment, field: Field) -> None:
         name = f"{segment.checksum('column', field.name):016x}-{field.metric}-{_LAYOUT}"
-        table = pa.ipc.open_stream(PartCache.from_environment().derived(name, lambda: _build(segment, field))).read_all()
+        table = pa.ipc.open_stream(
+            PartCache.from_environment().derived(name, lambda: _build(segment, field))
+        ).read_all()
         self._arrays = {name: table[name].chunk(0).values.to_numpy() for name in table.column_names}
         self.addresses = {name: address(array) for name, array in self._arrays.items()}
         self.addresses["cell_count"] = len(self._arrays["cell_offsets"]) - 1

@@ -7,11 +7,10 @@ and are scored exactly, most promising first, until none that is left could ente
 import numpy as np
 
 from segrank.ranking.fusion import HIT
-from segrank.ranking.native import Array, Record, inlined, kernel, routine, view
+from segrank.ranking.native import Array, Record, inlined, int64, kernel, routine, view
 from segrank.ranking.scoring import L2, STAGE, score_range, staged
 from segrank.workers.exact import prefetch_row, raw_score
 from segrank.workers.records import RULED, SEGMENT
-
 
 
 @inlined
@@ -30,7 +29,9 @@ def _key_is_larger(query: Record, one: Record, other: Record) -> bool:
         return bool(one.row > other.row)
     first, second = segment_of(query, one.segment), segment_of(query, other.segment)
     if not first.key_offsets:
-        return bool(view(first.keys, first.rows, np.int64)[one.row] > view(second.keys, second.rows, np.int64)[other.row])
+        return bool(
+            view(first.keys, first.rows, np.int64)[one.row] > view(second.keys, second.rows, np.int64)[other.row]
+        )
     start, size = _key_span(first, one.row)
     left = view(start, size, np.uint8)
     start, size = _key_span(second, other.row)
@@ -215,7 +216,7 @@ def allot(queries: Array) -> tuple[Array, Array]:
         queries[at].pending_room = 4 * queries[at].k + 252
         total += queries[at].k
     hits, lows = np.empty(5 * total + 254 * len(queries), HIT), np.full(total, -np.inf)
-    hits_at, lows_at = np.int64(hits.ctypes.data), np.int64(lows.ctypes.data)
+    hits_at, lows_at = int64(hits.ctypes.data), int64(lows.ctypes.data)
     for at in range(len(queries)):
         query = queries[at]
         query.threshold, query.hit_count, query.pending_count = -np.inf, 0, 0

@@ -4,15 +4,15 @@ Each segment is covered by passes: the favoured strata of each rule set first, t
 A query with a recall target takes some of the segment's cells in place of the shared pass.
 """
 
-import numpy as np
-
-from segrank.ranking.native import Array, kernel, routine
+from segrank.ranking.native import Array, int64, kernel, routine
 from segrank.workers.collector import finish, ruled_of, segment_of
 from segrank.workers.passes import Run, Workspace, can_gain, enter_segment, pass_cost, prepare, scan_run, stratum_of
 from segrank.workers.probing import levels_in_full, scan_cells
 
 _SMALL_STRATA = 0.06
 """A stratum that costs this share of the shared pass always gets a pass of its own."""
+_STEEP_STRATA = 0.3
+"""The same once the last stratum is out of reach: each pass is then likely to put more of them there."""
 _GATHER_COST = 20
 """What fetching a listed row from memory adds to `pass_cost`."""
 
@@ -38,7 +38,8 @@ def _is_worth_own_pass(queries: Array, index: int, first: int, last: int) -> boo
         return True
     shared_cost = rows * pass_cost(len(queries)) * (last - first) / len(queries)
     next_cost = stratum_of(query, index, query.level).count * (pass_cost(last - first) + _GATHER_COST)
-    if next_cost <= _SMALL_STRATA * shared_cost:
+    is_steep = not can_gain(query, index, ruled.stratum_count - 1)
+    if next_cost <= (_STEEP_STRATA if is_steep else _SMALL_STRATA) * shared_cost:
         return True
     own_cost = 0.0
     for level in range(query.level, ruled.stratum_count):
@@ -61,7 +62,7 @@ def _scan_strata(space: Workspace, queries: Array, index: int) -> None:
         while _is_worth_own_pass(queries, index, first, last):
             stratum = stratum_of(queries[first], index, queries[first].level)
             members = _gather_members(space, queries, index, first, last, True)
-            scan_run(space, queries, members, index, Run(codes, stratum.count, stratum.rows, True, np.int64(0)))
+            scan_run(space, queries, members, index, Run(codes, stratum.count, stratum.rows, True, int64(0)))
             for at in range(first, last):
                 queries[at].level += 1
         first = last
@@ -80,7 +81,7 @@ def scan_dense(queries: Array) -> None:
         _scan_strata(space, queries, index)
         if segment.cell_count:
             scan_cells(space, queries, index)
-        members = _gather_members(space, queries, index, np.int64(0), len(queries), not segment.cell_count)
-        scan_run(space, queries, members, index, Run(segment.codes, segment.rows, np.int64(0), False, np.int64(0)))
+        members = _gather_members(space, queries, index, int64(0), len(queries), not segment.cell_count)
+        scan_run(space, queries, members, index, Run(segment.codes, segment.rows, int64(0), False, int64(0)))
     for at in range(len(queries)):
         finish(queries[at])

@@ -8,7 +8,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from segrank.ranking.native import CACHE_LINE, Array, Record, inlined, intrinsic, prefetch, routine, view
+from segrank.ranking.native import CACHE_LINE, Array, Record, inlined, int64, intrinsic, prefetch, routine, view
 from segrank.ranking.scoring import BM25, COSINE, L2, bm25_impact
 from segrank.workers.records import MATCHED
 
@@ -42,7 +42,7 @@ def _block_sum(typing: Any, one: Any, other: Any, blocks: Any, differences: Any)
 
 @inlined
 def _sum_over_dimensions(one: Array, other: Array, differences: bool) -> float:
-    total: float = _block_sum(np.int64(one.ctypes.data), np.int64(other.ctypes.data), len(one) // _SUMS, differences)
+    total: float = _block_sum(int64(one.ctypes.data), int64(other.ctypes.data), len(one) // _SUMS, differences)
     for at in range(len(one) // _SUMS * _SUMS, len(one)):
         a, b = np.float64(one[at]), np.float64(other[at])
         total += (a - b) * (a - b) if differences else a * b

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from segrank.ranking.native import CACHE_LINE, Array, Record, inlined, kernel, prefetch, routine, view
+from segrank.ranking.native import CACHE_LINE, Array, Record, inlined, int64, kernel, prefetch, routine, view
 from segrank.ranking.scoring import COSINE, L2
 from segrank.storage import codes
 from segrank.storage.codes import BIAS, CHUNK, ERROR, GROUP, NORM, ROUNDING, TINY, TRAILER_BYTES, quantize
@@ -39,14 +39,14 @@ class Workspace(NamedTuple):
 
 
 class Run(NamedTuple):
-    """`count` rows whose codes follow one another from the address `codes`, or with `gather` lie at their row numbers.
+    """`size` rows whose codes follow one another from the address `codes`, or with `gather` lie at their row numbers.
 
     `rows`, if not 0, is the address of their row numbers. `homes`, if not 0, gives the cell where each row is also
     stored, and the row is skipped for a query that visits that cell.
     """
 
     codes: int
-    count: int
+    size: int
     rows: int
     gather: bool
     homes: int
@@ -86,8 +86,12 @@ def prepare(queries: Array) -> Workspace:
             query.zero_sum -= codes.ZERO * rounded[at]
     size = -(-len(queries) // LANES) * LANES * panel_words
     unaligned = np.zeros(size + CACHE_LINE // 4, np.int32)
-    skip = -np.int64(unaligned.ctypes.data) % CACHE_LINE // 4
-    members, starts, bounds = np.empty(len(queries), np.int64), np.empty(ROWS, np.int64), np.empty(ROWS * LANES, np.float32)
+    skip = -int64(unaligned.ctypes.data) % CACHE_LINE // 4
+    members, starts, bounds = (
+        np.empty(len(queries), np.int64),
+        np.empty(ROWS, np.int64),
+        np.empty(ROWS * LANES, np.float32),
+    )
     return Workspace(width, panel_words, words, unaligned[skip : skip + size], members, starts, bounds)
 
 
@@ -131,8 +135,7 @@ def can_gain(query: Record, index: int, level: int) -> bool:
 
 @inlined
 def _panel(space: Workspace, member: int) -> int:
-    start: int = space.panels.ctypes.data
-    return int(start) + 4 * LANES * space.panel_words * (member // LANES)
+    return int64(space.panels.ctypes.data) + 4 * LANES * space.panel_words * (member // LANES)
 
 
 @routine
@@ -160,11 +163,11 @@ def _consider(query: Record, index: int, run: Run, position: int, bound: float, 
     high = bound + query.base + query.slack
     if is_hopeless(query, ruled, stratum_of(query, index, query.level).box, high, query.threshold):
         head[FLOOR] = max(head[FLOOR], bound)
-    elif position < run.count:
-        row = np.int64(view(run.rows, run.count, np.int32)[position]) if run.rows else position
+    elif position < run.size:
+        row = int64(view(run.rows, run.size, np.int32)[position]) if run.rows else position
         offered = query.level and view(ruled.levels, segment.rows, np.uint8)[row] < query.level
         if run.homes:
-            home = view(run.homes, run.count, np.uint16)[position]
+            home = view(run.homes, run.size, np.uint16)[position]
             offered = offered or view(query.visited, segment.cell_count + 1, np.bool_)[home]
         if not offered and is_eligible(segment, ruled, row):
             stored = view(trailer, 4, np.float32)
@@ -176,24 +179,23 @@ def _consider(query: Record, index: int, run: Run, position: int, bound: float, 
 @routine
 def scan_run(space: Workspace, queries: Array, members: int, index: int, run: Run) -> None:
     """Scan a run of segment `index` for the first `members` of `space.members`."""
-    if not members or not run.count:
+    if not members or not run.size:
         return
     tiled = members if members % LANES > _STRIPS_PER_TILE else members - members % LANES
     _fill_panels(space, tiled)
-    rows, starts, stride = view(run.rows, run.count, np.int32), space.starts, space.width + TRAILER_BYTES
-    starts_at, bounds_at = np.int64(starts.ctypes.data), np.int64(space.bounds.ctypes.data)
+    rows, starts, stride = view(run.rows, run.size, np.int32), space.starts, space.width + TRAILER_BYTES
+    starts_at, bounds_at = int64(starts.ctypes.data), int64(space.bounds.ctypes.data)
     # A tile takes one row from each eighth of the run. The processor prefetches eight steady streams three times as
     # fast as one stream that is read eight rows abreast.
-    eighth = -(-run.count // ROWS)
+    eighth = -(-run.size // ROWS)
     for step in range(eighth):
         for at in range(ROWS):
-            position = min(step + at * eighth, run.count - 1)
+            position = min(step + at * eighth, run.size - 1)
             starts[at] = run.codes + stride * (rows[position] if run.gather else position)
-        if (run.gather or run.homes) and step + _PREFETCH_STEPS < eighth:
-            # Listed rows, and the short streams of a cell, are beyond the processor's own prefetcher.
-            for position in range(step + _PREFETCH_STEPS, run.count, eighth):
+        if run.gather and step + _PREFETCH_STEPS < eighth:
+            for position in range(step + _PREFETCH_STEPS, run.size, eighth):
                 for offset in range(0, min(stride + CACHE_LINE - 1, _PREFETCH_BYTES), CACHE_LINE):
-                    prefetch(run.codes + stride * (rows[position] if run.gather else position) + offset)
+                    prefetch(run.codes + stride * rows[position] + offset)
         member = 0
         while member < members:
             panel = _panel(space, member) if member < tiled else 0

@@ -1,9 +1,9 @@
-"""The approximate dense scan: a query visits only its nearest cells, and all the rows that its rules strongly favour."""
+"""The approximate dense scan: a query visits its nearest cells, and every row that its rules strongly favour."""
 
 import numpy as np
 
 from segrank.ranking.fusion import HIT
-from segrank.ranking.native import Array, Record, inlined, kernel, routine, view
+from segrank.ranking.native import Array, Record, inlined, int64, kernel, routine, view
 from segrank.storage.codes import TRAILER_BYTES
 from segrank.workers.collector import ruled_of, segment_of
 from segrank.workers.passes import Run, Workspace, can_gain, prepare, scan_run, stratum_of
@@ -28,15 +28,15 @@ def levels_in_full(query: Record, index: int) -> int:
 @routine
 def _score_cells(space: Workspace, query: Record, segment: Record, scores: Array) -> None:
     """The centroids are stored like rows, and come in whole strips."""
-    stride, starts_at = space.width + TRAILER_BYTES, np.int64(space.starts.ctypes.data)
+    stride, starts_at = space.width + TRAILER_BYTES, int64(space.starts.ctypes.data)
     for first in range(0, segment.cell_count, ROWS):
         for at in range(ROWS):
             space.starts[at] = segment.centroids + stride * (first + at)
-        strip(starts_at, space.width, query.head, query.codes, query.zero_sum, np.int64(scores.ctypes.data) + 4 * first)
+        strip(starts_at, space.width, query.head, query.codes, query.zero_sum, int64(scores.ctypes.data) + 4 * first)
 
 
 @inlined
-def _count_from(scores: Array, least: float) -> int:
+def _count_from(scores: Array, least: float | np.float32) -> int:
     count, cut = np.int32(0), np.float32(least)
     for at in range(len(scores)):
         count = np.int32(count + (scores[at] >= cut))
@@ -73,13 +73,19 @@ def scan_cells(space: Workspace, queries: Array, index: int) -> None:
             space.members[members] = at
             members += visited[at, cell]
         first, count = offsets[cell], offsets[cell + 1] - offsets[cell]
-        run = Run(segment.cell_codes + stride * first, count, segment.cell_rows + 4 * first, False, segment.cell_homes + 2 * first)
+        run = Run(
+            segment.cell_codes + stride * first,
+            count,
+            segment.cell_rows + 4 * first,
+            False,
+            segment.cell_homes + 2 * first,
+        )
         scan_run(space, queries, members, index, run)
 
 
 @kernel
 def measure_depths(queries: Array) -> Array:
-    """For each hit of these finished queries, return the share of cells that would have had to be visited to find it."""
+    """For each hit of these finished queries, return the share of cells that it takes to find it."""
     space, total = prepare(queries), 0
     for at in range(len(queries)):
         total += queries[at].hit_count

@@ -40,7 +40,8 @@ QUERY = np.dtype([
     # Set by the scans for the segment at hand.
     ("norm", "f8"), ("matched", ADDRESS), ("matched_count", "i8"),
     ("base", "f8"), ("slack", "f8"), ("least", "f8"), ("most", "f8"), ("level", "i8"),
-    # A rounded dense query (`head` holds its scale, norm, error and floor), and for an approximate one the share of cells to visit (otherwise 0).
+    # A rounded dense query (`head` holds its scale, norm, error and floor).
+    # An approximate one visits a `share` of the cells, and an exact one has 0 there.
     ("head", ADDRESS), ("codes", ADDRESS), ("zero_sum", "i8"), ("share", "f8"), ("visited", ADDRESS),
 ])  # fmt: skip
 

@@ -31,7 +31,9 @@ _DESCRIBED = ["ruled", "sign", "k", "above", "at_most", "after_merit", "after_ro
 
 class Scanner:
     def __init__(self) -> None:
-        self._parsed: LRUCache[bytes, tuple[Scan, Rules]] = LRUCache(32 * 2**20, lambda found: len(found[0].rules) + 1024)
+        self._parsed: LRUCache[bytes, tuple[Scan, Rules]] = LRUCache(
+            32 * 2**20, lambda found: len(found[0].rules) + 1024
+        )
         self._uses: LRUCache[int, int] = LRUCache(8192)
         self._tally = Tally.for_rows(0)
         self.cell_builder = CellBuilder()
@@ -48,7 +50,9 @@ class Scanner:
         asked = queries["k"].copy()
         if any(scan.segment_candidates for scan, _ in scans):
             lists = [
-                self._scan_shortlists(shard, field, queries[at : at + 1], *scans[which], job.seeds[at])
+                self._scan_shortlists(
+                    shard, field, queries[at : at + 1], scans[which][0].k, scans[which][1], job.seeds[at]
+                )
                 if scans[which][0].segment_candidates
                 else self._scan(shard, field, queries[at : at + 1])[0]
                 for at, which in enumerate(job.which)
@@ -115,7 +119,7 @@ class Scanner:
             scan_sparse(queries, self._tally)
         return collect(queries, order.argsort())
 
-    def _scan_shortlists(self, shard: Shard, field: Field, query: Array, scan: Scan, rules: Rules, seeds: Array) -> Array:
+    def _scan_shortlists(self, shard: Shard, field: Field, query: Array, k: int, rules: Rules, seeds: Array) -> Array:
         """The Boost Ranker guide's mechanism: each segment's best by raw score are boosted, then merged."""
         lists = []
         for index, segment in enumerate(shard.segments):
@@ -125,11 +129,13 @@ class Scanner:
             alone["segment_count"] = 1
             hits = self._scan(shard, field, alone)[0]
             hits["segment"] = index
-            hits["score"] = segment.ruled(rules, measured=False).binding.scores(hits["row"], hits["raw"], seeds)
+            hits["score"] = segment.ruled(rules, measured=False).binding.scores(
+                hits["row"], hits["raw"], seeds.tolist()
+            )
             lists.append(hits)
         merged = joined(lists)
         merged["key"] = key_order(shard.take(merged, [shard.schema.key])[0])[0]
-        return merged[best_first(merged, rules.sign, scan.k)]
+        return merged[best_first(merged, rules.sign, k)]
 
 
 def _fair_part(k: Array, fraction: float) -> Array:

@@ -83,7 +83,9 @@ class ServedSegment(CelledSegment):
             if self.stores(field.name):
                 described = self._dense(field.name) if field.kind == "dense" else self._sparse(field.name)
                 *offsets, keys = (buffer.address for buffer in self.keys.buffers()[1:])
-                for name, value in (described | {"rows": self.count, "keys": keys, "key_offsets": sum(offsets)}).items():
+                for name, value in (
+                    described | {"rows": self.count, "keys": keys, "key_offsets": sum(offsets)}
+                ).items():
                     record[name] = value
             self._records[field.name] = record
         return self._records[field.name]

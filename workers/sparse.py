@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from segrank.ranking.fusion import HIT
-from segrank.ranking.native import ADDRESS, Array, Record, inlined, kernel, routine, view
+from segrank.ranking.native import ADDRESS, Array, Record, inlined, int64, kernel, routine, view
 from segrank.ranking.scoring import BM25
 from segrank.storage.codes import ROUNDING, TINY
 from segrank.workers.collector import (
@@ -28,7 +28,9 @@ from segrank.workers.exact import prefetch_row
 from segrank.workers.records import MATCHED, STRATUM
 
 # A term's postings; `up` and `down` bound what it and all later terms can add to a row.
-_TERM = np.dtype([("rows", ADDRESS), ("impacts", ADDRESS), ("count", "i8"), ("weight", "f8"), ("up", "f8"), ("down", "f8")])
+_TERM = np.dtype(
+    [("rows", ADDRESS), ("impacts", ADDRESS), ("count", "i8"), ("weight", "f8"), ("up", "f8"), ("down", "f8")]
+)
 _UNSEEN, _SEEN, _SCORED = range(3)
 _POSTINGS_PER_SCORE = 48
 """About how many postings can be added in the time that one row takes to score exactly."""
@@ -125,7 +127,7 @@ def _add_term(tally: Tally, seen: int, term: Record) -> int:
         end += np.uint64(state == _UNSEEN)
         tally.states[row] = max(state, _SEEN)
         tally.sums[row] += weight * impacts[at]
-    return np.int64(end)  # type: ignore[return-value]
+    return int64(end)
 
 
 @routine
@@ -145,7 +147,7 @@ def _score_leaders(query: Record, index: int, box: int, tally: Tally, seen: int,
     size, cut = 0, query.threshold
     floor = _floor(query, ruled, box, cut)
     for at in range(seen):
-        row = np.int64(tally.rows[at])
+        row = int64(tally.rows[at])
         high = _high(query, tally.sums[tally.rows[at]] + up)
         if high <= floor or tally.states[row] == _SCORED:
             continue
@@ -161,7 +163,7 @@ def _score_leaders(query: Record, index: int, box: int, tally: Tally, seen: int,
         prefetch_row(query, segment, leaders[at].row)
     for at in range(size):
         tally.states[leaders[at].row] = _SCORED
-        admit(query, index, np.int64(leaders[at].row))
+        admit(query, index, int64(leaders[at].row))
 
 
 @routine
@@ -176,7 +178,7 @@ def _narrow(query: Record, tally: Tally, seen: int, up: float, floor: float) -> 
         kept += np.uint64(keep)
         tally.states[row] = keep
         tally.sums[row] = total * np.float32(keep)
-    return np.int64(kept)  # type: ignore[return-value]
+    return int64(kept)
 
 
 @routine
@@ -191,7 +193,7 @@ def _score_small_strata(query: Record, index: int, tally: Tally, budget: int) ->
             tally.states[rows[at]] = _SCORED
             tally.rows[seen + at] = rows[at]
             if is_eligible(segment, ruled, rows[at]):
-                admit(query, index, np.int64(rows[at]))
+                admit(query, index, int64(rows[at]))
         seen += len(rows)
         query.level += 1
     return seen
@@ -233,7 +235,7 @@ def _scan_segment(query: Record, index: int, tally: Tally, terms: Array) -> None
         seen = _narrow(query, tally, seen, terms[at].up, floor)
 
     for position in range(seen):
-        row = np.int64(tally.rows[position])
+        row = int64(tally.rows[position])
         total = np.float64(tally.sums[row])
         tally.sums[row], tally.states[row] = 0.0, _UNSEEN
         if is_eligible(segment, ruled, row):

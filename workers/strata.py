@@ -63,7 +63,9 @@ def _boost_range(stage_at: Array, functions: Array, value_ranges: Array) -> tupl
     low, high, none_may_match = np.inf, -np.inf, True
     for at in range(len(functions)):
         function = functions[at]
-        least, most = combined(scoring.MULTIPLY, function.weight, function.weight, 0.0 if function.random_keys else 1.0, 1.0)
+        least, most = combined(
+            scoring.MULTIPLY, function.weight, function.weight, 0.0 if function.random_keys else 1.0, 1.0
+        )
         if function.values:
             ends = field_factor(function, value_ranges[at, 0]), field_factor(function, value_ranges[at, 1])
             least, most = combined(scoring.MULTIPLY, least, most, ends[0], ends[1])
@@ -97,7 +99,7 @@ def _quick_levels(rules: Rules, binding: Binding, rows: Rows) -> tuple[Array | N
             if not is_common:
                 favoured = mask if favoured is None else favoured | mask
         ranges = np.array([_value_range(rows, function.value_field, function.missing) for function in stage.functions])
-        for box, chosen in zip(boxes, (slice(None), common), strict=True):
+        for box, chosen in zip(boxes, (np.ones_like(common), common), strict=True):
             stage_at, functions = binding.stages[index : index + 1], binding.functions[index]
             box[2 * index : 2 * index + 2] = _boost_range(stage_at, functions[chosen], ranges[chosen])
     boxes += np.abs(boxes) * np.tile([-_LIBM_ROUNDING, _LIBM_ROUNDING], len(rules.stages))
@@ -139,5 +141,14 @@ class RuledSegment:
                 strata.append((address(self._lists[-1]), len(self._lists[-1]), address(box)))
         self._strata = np.array(strata, STRATUM)
         stages = self.binding.stages
-        self.record = (address(stages), len(stages), address(allowed), address(levels), address(self._strata), len(strata))
-        self.nbytes = self.binding.nbytes + sum(held.nbytes for held in (allowed, levels, *self._lists) if held is not None)
+        self.record = (
+            address(stages),
+            len(stages),
+            address(allowed),
+            address(levels),
+            address(self._strata),
+            len(strata),
+        )
+        self.nbytes = self.binding.nbytes + sum(
+            held.nbytes for held in (allowed, levels, *self._lists) if held is not None
+        )

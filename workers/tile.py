@@ -116,13 +116,19 @@ def _dot_products(builder: Any, step: PortableStep, rows: list[Any], width: Any,
 def _bound(builder: Any, products: Any, asked: list[Any], stored: list[Any]) -> Any:
     """Return estimate + |query| × row error + query error × |row| + bias."""
     estimate, bound = builder.fmul(builder.sitofp(products, _FLOATS), asked[QUERY_SCALE]), stored[BIAS]
-    for one, other in ((asked[QUERY_NORM], stored[ERROR]), (asked[QUERY_ERROR], stored[NORM]), (estimate, stored[SCALE])):
+    for one, other in (
+        (asked[QUERY_NORM], stored[ERROR]),
+        (asked[QUERY_ERROR], stored[NORM]),
+        (estimate, stored[SCALE]),
+    ):
         bound = _call(builder, f"llvm.fmuladd.v{LANES}f32", _FLOATS, one, other, bound)
     return bound
 
 
 def _report(builder: Any, bound: Any, floor: Any, bounds: Any, index: int) -> Any:
-    builder.store(bound, builder.bitcast(builder.gep(bounds, [_I64(index * VECTOR_BYTES)]), _FLOATS.as_pointer()), align=1)
+    builder.store(
+        bound, builder.bitcast(builder.gep(bounds, [_I64(index * VECTOR_BYTES)]), _FLOATS.as_pointer()), align=1
+    )
     lanes = builder.zext(builder.bitcast(builder.fcmp_ordered(">", bound, floor), _I8), _I64)
     return builder.shl(lanes, _I64(index * LANES))
 
@@ -189,7 +195,9 @@ def strip(typing: Any, starts: Any, width: Any, head: Any, codes: Any, zero_sum:
                 builder.store(builder.add(builder.load(total), step.total(builder, sums)), total)
         products = [builder.load(total) for total in totals]
         while len(products) > 1:
-            products = [_add_pairs(builder, _joined(builder, products[at : at + 2])) for at in range(0, len(products), 2)]
+            products = [
+                _add_pairs(builder, _joined(builder, products[at : at + 2])) for at in range(0, len(products), 2)
+            ]
         centred = builder.add(products[0], _splat(builder, builder.trunc(values[4], _I32)))
         trailers = _joined(builder, [_load(builder, ir.VectorType(_F32, 4), row, width) for row in rows])
         stored = [_pick(builder, trailers, range(slot, 4 * ROWS, 4)) for slot in range(4)]

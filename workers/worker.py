@@ -44,8 +44,12 @@ class _OpenCollection:
             manifest = self._manifest(version, commit)
             for name in names:
                 if name not in self._segments or self._segments[name].schema is not manifest.schema:
-                    self._segments[name] = ServedSegment(self._store, manifest.schema, manifest.by_name[name], self._memory)
-            shard = self._shards[commit, *names] = Shard(manifest, [self._segments[name] for name in names], self._memory)
+                    self._segments[name] = ServedSegment(
+                        self._store, manifest.schema, manifest.by_name[name], self._memory
+                    )
+            shard = self._shards[commit, *names] = Shard(
+                manifest, [self._segments[name] for name in names], self._memory
+            )
         return shard
 
     def is_stale(self) -> bool:
@@ -149,7 +153,14 @@ class Worker:
 
         memory = psutil.Process().memory_info()
         private = memory.rss - getattr(memory, "shared", 0)
-        return {"pid": os.getpid(), "calls": self._calls, "busy_s": self._busy_s, "rss_bytes": memory.rss, "private_bytes": private, "indexing": len(self._scanner.cell_builder)}
+        return {
+            "pid": os.getpid(),
+            "calls": self._calls,
+            "busy_s": self._busy_s,
+            "rss_bytes": memory.rss,
+            "private_bytes": private,
+            "indexing": len(self._scanner.cell_builder),
+        }
 
 
 def _matching(shard: Shard, filters: list[bytes]) -> Iterator[Array]:

@@ -11,6 +11,7 @@ import pyarrow as pa
 from segrank.client.collection import Collection, Request, as_request
 from segrank.client.database import Database, connect
 from segrank.client.hits import Hits
+from segrank.client.loading import LoadResult
 from segrank.ranking.request import Stream
 from segrank.ranking.schema import Schema
 
@@ -31,7 +32,9 @@ def _on_thread(method: Callable[Concatenate[Any, P], R]) -> Callable[Concatenate
     return functools.update_wrapper(mirrored, method)
 
 
-def _submitted(method: Callable[Concatenate[Any, P], Future[R]]) -> Callable[Concatenate[Any, P], Coroutine[Any, Any, R]]:
+def _submitted(
+    method: Callable[Concatenate[Any, P], Future[R]],
+) -> Callable[Concatenate[Any, P], Coroutine[Any, Any, R]]:
     # Converting rows may take long, so it gets a thread; waiting for the commit does not hold one.
     async def mirrored(self: _Mirror[Any], /, *arguments: P.args, **options: P.kwargs) -> R:
         return await asyncio.wrap_future(await asyncio.to_thread(method, self.blocking, *arguments, **options))
@@ -63,6 +66,9 @@ class AsyncCollection(_Mirror[Collection]):
         while (table := await asyncio.to_thread(next, tables, None)) is not None:
             yield table
 
+    async def load(self, data: Any, **options: Any) -> LoadResult:
+        return await asyncio.to_thread(self.blocking.load, data, **options)
+
     search_many = _on_thread(Collection.search_many)
     query = _on_thread(Collection.query)
     get = _on_thread(Collection.get)
@@ -73,7 +79,6 @@ class AsyncCollection(_Mirror[Collection]):
     upsert = _submitted(Collection.submit_upsert)
     update = _submitted(Collection.submit_update)
     delete = _submitted(Collection.submit_delete)
-    load = _on_thread(Collection.load)
     compact = _on_thread(Collection.compact)
     alter = _on_thread(Collection.alter)
     verify = _on_thread(Collection.verify)

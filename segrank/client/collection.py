@@ -34,7 +34,9 @@ def _given(value: Any) -> dict[str, Any]:
 
 def as_request(streams: Sequence[Stream | Request], options: dict[str, Any]) -> Request:
     """Read the arguments of `search`: streams and options, or one whole request and options that override its own."""
-    if len(streams) == 1 and (isinstance(streams[0], Search) or (isinstance(streams[0], dict) and "field" not in streams[0])):
+    if len(streams) == 1 and (
+        isinstance(streams[0], Search) or (isinstance(streams[0], dict) and "field" not in streams[0])
+    ):
         return _given(streams[0]) | options
     if streams and "streams" in options:
         raise InvalidRequest("give the streams by position or as streams=, not both")
@@ -89,20 +91,24 @@ class Collection(CollectionWrites):
                 results += started.popleft()
         return results + [hits for batch_results in started for hits in batch_results]
 
-    def query(self, filter: str | None = None, **options: Any) -> pa.Table:
+    def query(self, /, filter: str | None = None, **options: Any) -> pa.Table:
         """Return the matching rows in key order.
 
         Options: filter_params, output_fields (default: all but vectors), limit, offset, partitions, and after (a key).
         """
         return self._read("query", filter=filter, **options)
 
-    def get(self, ids: Key | Iterable[Key], **options: Any) -> pa.Table:
+    def get(self, /, ids: Key | Iterable[Key], **options: Any) -> pa.Table:
         """Return the rows with these keys, in the order given. Keys that are absent are left out."""
         listed = ids.to_pylist() if isinstance(ids, pa.Array | pa.ChunkedArray) else ids
         return self._read("query", ids=[listed] if np.isscalar(listed) else list(listed), **options)  # type: ignore[arg-type]
 
     def count(
-        self, filter: str | None = None, *, filter_params: dict[str, Any] | None = None, partitions: Sequence[str] | None = None
+        self,
+        filter: str | None = None,
+        *,
+        filter_params: dict[str, Any] | None = None,
+        partitions: Sequence[str] | None = None,
     ) -> int:
         return int(self._read("count", filter=filter, filter_params=filter_params, partitions=partitions))
 
@@ -164,7 +170,11 @@ class Collection(CollectionWrites):
 
     def _knows_every(self, names: Any) -> bool:
         schema = self.schema
-        return schema.dynamic or not isinstance(names, list | tuple) or all(n == "*" or str(n) in schema.by_name for n in names)
+        return (
+            schema.dynamic
+            or not isinstance(names, list | tuple)
+            or all(n == "*" or str(n) in schema.by_name for n in names)
+        )
 
     def _encode(self, query: Any, name: str) -> Sent:
         sent = encode_query(query, name)

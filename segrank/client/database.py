@@ -61,7 +61,9 @@ def connect(
     return Database(Session(_deploy(path, workers, replicas, address, name)))
 
 
-def _deploy(path: str | os.PathLike[str] | None, workers: int, replicas: int, address: str | None, name: str) -> Deployment:
+def _deploy(
+    path: str | os.PathLike[str] | None, workers: int, replicas: int, address: str | None, name: str
+) -> Deployment:
     if not isinstance(workers, int) or isinstance(workers, bool) or workers < 0:
         raise InvalidRequest(f"workers must be a whole number from 0, not {shown(workers)}")
     if replicas != 1 and not workers:

@@ -59,7 +59,9 @@ class Hits(Sequence[Hit]):
     exact = True
     coverage = 1.0
 
-    def __init__(self, ids: list[Key], scores: list[float], schema: Schema, table: pa.Table | None, start: int = 0) -> None:
+    def __init__(
+        self, ids: list[Key], scores: list[float], schema: Schema, table: pa.Table | None, start: int = 0
+    ) -> None:
         self.ids = ids
         self.scores = scores
         self._schema = schema
@@ -68,7 +70,13 @@ class Hits(Sequence[Hit]):
 
     @classmethod
     def from_reply(
-        cls, schema: Schema, tables: list[pa.Table], ids: list[Key], scores: list[float], fields: Sequence[int] | None, *facts: Any
+        cls,
+        schema: Schema,
+        tables: list[pa.Table],
+        ids: list[Key],
+        scores: list[float],
+        fields: Sequence[int] | None,
+        *facts: Any,
     ) -> "Hits":
         hits = cls(ids, scores, schema, tables[fields[0]], fields[1]) if fields else cls(ids, scores, schema, None)
         hits.version, hits.seed, hits.exact, hits.coverage, hits.groups, hits.explanations = facts

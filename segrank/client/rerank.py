@@ -53,12 +53,17 @@ class _Candidates:
 
         def column(what: str, given: str | None, *usual: str) -> str:
             if (found := find_column(names, *([given] if given else usual))) is None:
-                raise InvalidData(f"{unknown('column', given or what, names)}; name the candidates' {what} with {what}=")
+                raise InvalidData(
+                    f"{unknown('column', given or what, names)}; name the candidates' {what} with {what}="
+                )
             if table[found].null_count:
                 raise self.error(pc.index(table[found].is_null(), True).as_py(), f"{found!r} is empty")
             return found
 
-        key, score = column("id", options.id, "id", "_id"), column("score", options.score, "score", "_score", "distance")
+        key, score = (
+            column("id", options.id, "id", "_id"),
+            column("score", options.score, "score", "_score", "distance"),
+        )
         self.schema = Schema(key=key, fields=fields)
         if self.schema[score].kind not in ("int", "float"):
             raise InvalidData(f"the scores in {score!r} must be numbers, not {self.schema[score].kind}")
@@ -77,7 +82,9 @@ class _Candidates:
         self.streams = {"": np.arange(table.num_rows)}
         if stream:
             labels = table[stream].cast(pa.string())
-            self.streams = {label: pc.indices_nonzero(pc.equal(labels, label)).to_numpy() for label in labels.unique().to_pylist()}
+            self.streams = {
+                label: pc.indices_nonzero(pc.equal(labels, label)).to_numpy() for label in labels.unique().to_pylist()
+            }
             table = _shared_by_key(table, key)
         self.rows = TableRows(self.schema, table)
         self.other_fields = [name for name in names if name not in (key, score, stream)]
@@ -92,7 +99,9 @@ class _Candidates:
         if repeated.any():
             twice = hits[repeated][:1]
             key = Ranked(twice, self.names).ids()[0]
-            raise self.error(int(twice["row"][0]), f"the id {shown(key)} is listed twice; a stream column tells lists apart")
+            raise self.error(
+                int(twice["row"][0]), f"the id {shown(key)} is listed twice; a stream column tells lists apart"
+            )
         return hits
 
 
@@ -150,10 +159,16 @@ def _rerank(data: Any, options: Rerank) -> Hits:
     if method := options.fusion or (RRF() if len(lists) != 1 else None):
         plan = plan_fusion(schema, method, rules, params)
         seeds += plan.seeds
-        lists = [_rank(candidates, fusing.fuse(lists, plan.shares).hits, plan.rules, fill_seeds(plan.seeds, seed), None)]
+        lists = [
+            _rank(candidates, fusing.fuse(lists, plan.shares).hits, plan.rules, fill_seeds(plan.seeds, seed), None)
+        ]
     page = lists[0][options.offset :][: options.limit]
-    columns = Outputs.resolve(schema, candidates.other_fields if options.output_fields is None else options.output_fields).columns
-    table = pa.table({name: candidates.rows.column(name).take(page["row"].copy()) for name in columns}) if columns else None
+    columns = Outputs.resolve(
+        schema, candidates.other_fields if options.output_fields is None else options.output_fields
+    ).columns
+    table = (
+        pa.table({name: candidates.rows.column(name).take(page["row"].copy()) for name in columns}) if columns else None
+    )
     hits = Hits(Ranked(page, candidates.names).ids(), page["score"].tolist(), schema, table)
     hits.seed, hits.exact = seed if None in seeds else None, options.segment_candidates is None
     return hits
@@ -186,7 +201,10 @@ def fuse(
         raise InvalidRequest(f"metrics must list one metric for each of the {len(lists)} lists")
     for index, ranked in enumerate(lists):
         items = ranked.items() if isinstance(ranked, Mapping) else ranked
-        own = [_as_row(item, position, isinstance(method, Weighted)) | {"stream": str(index)} for position, item in enumerate(items)]
+        own = [
+            _as_row(item, position, isinstance(method, Weighted)) | {"stream": str(index)}
+            for position, item in enumerate(items)
+        ]
         scores = [row["score"] for row in own if isinstance(row.get("score"), int | float | np.number)]
         if metrics is None and scores and scores[0] < scores[-1] and all(a <= b for a, b in pairwise(scores)):
             raise InvalidRequest(f"the scores of list {index} rise; give metrics, with L2 for a list of distances")

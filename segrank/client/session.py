@@ -59,7 +59,10 @@ class Session:
         self._link = deployment.coordinator
         self._warm_up: Callable[[], None] | None = getattr(deployment, "warm_up", None)
         self._searches: Batcher[Outgoing, Hits] = Batcher(
-            self._send_searches, in_flight=_MESSAGES_IN_FLIGHT, max_batch=limits.BATCH_SIZE, max_queued=limits.MAX_QUEUED
+            self._send_searches,
+            in_flight=_MESSAGES_IN_FLIGHT,
+            max_batch=limits.BATCH_SIZE,
+            max_queued=limits.MAX_QUEUED,
         )
         self._writes: Batcher[dict[str, Any], Any] = Batcher(
             self._send_writes, in_flight=_WRITE_MESSAGES_IN_FLIGHT, max_batch=_WRITES_PER_MESSAGE
@@ -152,8 +155,13 @@ class Session:
         again = arguments if method in _REPEATABLE else None
         task = self._loop.create_task(self._call(method, arguments, again))
         self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
-        task.add_done_callback(lambda done: done.cancelled() or self._settle(future, asyncio.Task.result, done))
+
+        def deliver(_: object) -> None:
+            self._tasks.discard(task)
+            if not task.cancelled():
+                self._settle(future, asyncio.Task.result, task)
+
+        task.add_done_callback(deliver)
 
     def _begin_write(self, future: Future[Any], write: dict[str, Any]) -> None:
         self._writes.submit([write]).add_done_callback(lambda done: self._settle(future, _only, done.result()))

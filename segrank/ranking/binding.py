@@ -105,7 +105,9 @@ class Binding:
     def scores(self, rows: Array, raw: Array, seeds: Sequence[int]) -> Array:
         """Return the final scores of these rows."""
         seed_array = np.array([*seeds, 0], np.int64)
-        return scoring.final_scores(self.stages, np.array(rows, np.int64), np.array(raw, np.float64), address(seed_array))
+        return scoring.final_scores(
+            self.stages, np.array(rows, np.int64), np.array(raw, np.float64), address(seed_array)
+        )
 
     def trace(self, row: int, raw: float, seeds: Sequence[int]) -> list[tuple[float, float, float, Array]]:
         """Return `scoring.trace_stage` for each stage in turn."""

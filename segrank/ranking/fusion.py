@@ -42,7 +42,7 @@ class Fused(NamedTuple):
 
 
 def key_order(keys: pa.ChunkedArray) -> tuple[Array, list[str] | None]:
-    """Return integers that sort as the keys do: the keys themselves, or ranks among the distinct strings, also given."""
+    """Return integers that sort as the keys do. For strings these are ranks, and the distinct strings come too."""
     if pa.types.is_integer(keys.type):
         return keys.to_numpy(), None
     distinct = keys.combine_chunks().dictionary_encode()
@@ -108,7 +108,9 @@ def merge_top_k(hits: Array, starts: Array, counts: Array, limits: Array, signs:
             best = best_at = -1
             for run in range(len(counts)):
                 at = starts[run, index] + taken[run, index]
-                if taken[run, index] < counts[run, index] and (best < 0 or _precedes(hits[at], hits[best_at], signs[index])):
+                if taken[run, index] < counts[run, index] and (
+                    best < 0 or _precedes(hits[at], hits[best_at], signs[index])
+                ):
                     best, best_at = run, at
             if best < 0:
                 break

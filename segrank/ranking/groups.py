@@ -12,10 +12,12 @@ from numpy.typing import NDArray
 
 from segrank.ranking.codec import pack, unpack
 from segrank.ranking.errors import InvalidRequest
+from segrank.ranking.filters.json_paths import JsonPath
 from segrank.ranking.rows import Rows
 from segrank.ranking.schema import DYNAMIC, Schema
 
 _STEP = re.compile(r"""\[(?:"([^"]+)"|'([^']+)'|(\d{1,9}))\]""")
+_CANONICAL = json.JSONEncoder(sort_keys=True)
 _PATH = re.compile(rf"([^\[]+)((?:{_STEP.pattern})+)")
 
 
@@ -39,28 +41,21 @@ class GroupKey(NamedTuple):
 
     def labels(self, rows: Rows) -> pa.Array:
         """Return each row's group. One inside JSON is labelled by its canonical text."""
-        column = rows.column(self.field)
         if rows.schema[self.field].kind != "json":
-            return column
-        return rows.derived(("groups", self.field, *self.path), lambda: self._json_labels(column))
+            return rows.column(self.field)
+        return rows.derived(("groups", self.field, *self.path), lambda: self._json_labels(rows))
 
     def value(self, schema: Schema, label: Any) -> Any:
         return json.loads(label) if label is not None and schema[self.field].kind == "json" else label
 
-    def _json_labels(self, column: pa.Array) -> pa.Array:
-        def label(text: str) -> str | None:
-            value = json.loads(text)
-            for step in self.path:
-                if isinstance(step, int):
-                    value = value[step] if isinstance(value, list) and step < len(value) else None
-                else:
-                    value = value.get(step) if isinstance(value, dict) else None
-            if isinstance(value, float) and value.is_integer():
-                value = int(value)
-            return None if value is None else json.dumps(value, sort_keys=True)
+    def _json_labels(self, rows: Rows) -> pa.Array:
+        return pa.array(map(_json_label, JsonPath(self.field, tuple(self.path)).python_values(rows)), pa.large_string())
 
-        distinct = column.dictionary_encode()
-        return pa.array(map(label, distinct.dictionary.to_pylist()), pa.large_string()).take(distinct.indices)
+
+def _json_label(value: object) -> str | None:
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return None if value is None else _CANONICAL.encode(value)
 
 
 def pack_restriction(key: GroupKey, labels: Sequence[Any], keep: bool) -> bytes:

@@ -1,7 +1,7 @@
 """The base of every validated, frozen record: requests, schemas and configurations."""
 
 import re
-from typing import Annotated, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
@@ -19,7 +19,25 @@ Integer = Annotated[int, BeforeValidator(_not_bool), Field(ge=-(2**63), lt=2**63
 AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 
 
-class Model(BaseModel):
+if TYPE_CHECKING:
+
+    class _Base:
+        """Type checkers would give a pydantic class a keyword-only constructor in place of `Model`'s own."""
+
+        __pydantic_validator__: ClassVar[Any]
+        model_fields: ClassVar[dict[str, Any]]
+        model_fields_set: set[str]
+
+        def model_dump(self, **options: Any) -> dict[str, Any]: ...
+        def model_dump_json(self, **options: Any) -> str: ...
+        @classmethod
+        def model_construct(cls, **values: Any) -> Self: ...
+
+else:
+    _Base = BaseModel
+
+
+class Model(_Base):
     """Refuses unknown keys and bad values with an `InvalidRequest` that names them."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)

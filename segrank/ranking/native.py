@@ -23,6 +23,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 ADDRESS = np.int64
 CACHE_LINE = 64
+int64 = cast(Callable[[Any], int], np.int64)
+"""In a kernel, `int()` keeps a narrow or unsigned type, and a literal gets a compilation of its own."""
 
 _KERNEL_MODULES = (
     "ranking.native", "ranking.scoring", "ranking.fusion", "storage.codes", "workers.records", "workers.collector",
@@ -58,7 +60,9 @@ def loose_kernel(function: F) -> F:
 
 
 def _inner(function: F, **options: Any) -> F:
-    compiler: Any = numba.njit(error_model="numpy", _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True, **options)
+    compiler: Any = numba.njit(
+        error_model="numpy", _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True, **options
+    )
     return cast(F, compiler(function))
 
 

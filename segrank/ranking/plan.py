@@ -98,13 +98,17 @@ def plan_fusion(
 ) -> FusionPlan:
     if method.weights is not None and len(method.weights) != len(streams):
         raise InvalidRequest(f"fusion has {len(method.weights)} weights for {len(streams)} streams")
-    return FusionPlan(method, share_rules(method, streams), resolve_rules(schema, None, [method], params), seeds_of([method]))
+    return FusionPlan(
+        method, share_rules(method, streams), resolve_rules(schema, None, [method], params), seeds_of([method])
+    )
 
 
 def plan_search(request: Search, schema: Schema) -> Plan:
     method = request.fusion or (RRF() if len(request.streams) > 1 else None)
     streams = tuple(_plan_stream(schema, request, stream, fused=method is not None) for stream in request.streams)
-    fusion = plan_fusion(schema, method, [stream.rules for stream in streams], request.filter_params) if method else None
+    fusion = (
+        plan_fusion(schema, method, [stream.rules for stream in streams], request.filter_params) if method else None
+    )
     group = None if request.group_by is None else GroupKey.resolve(schema, request.group_by)
     plan = Plan(request, streams, fusion, group, Outputs.resolve(schema, request.output_fields))
     if fusion:

@@ -58,7 +58,7 @@ def encode_query(query: Any, field: str) -> Sent:
         entries.sum_duplicates()
         query = dict(zip(entries.coords[-1].tolist(), entries.data.tolist(), strict=True))
     is_sparse = isinstance(query, Mapping)
-    if isinstance(query, Mapping | list | tuple | np.ndarray) and getattr(query, "ndim", 1):
+    if isinstance(query, Mapping | list | tuple | np.ndarray) and getattr(query, "shape", None) != ():
         most = limits.MAX_QUERY_TERMS if is_sparse else limits.MAX_DIMENSION
         if len(query) > most:
             raise InvalidRequest(f"the query for {field!r} has {len(query)} values, and the limit is {most}")

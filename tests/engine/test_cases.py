@@ -8,8 +8,10 @@ import segrank
 from segrank import RRF, Boost, Decay, FunctionScore, InvalidRequest, Stream, Weighted
 
 GUIDE = [
-    (117, "abstract", 0.344), (89, "abstract", 0.456), (257, "body", 0.578), (358, "title", 0.788), (168, "body", 0.899),
-    (46, "body", 0.189), (48, "body", 0.265), (561, "abstract", 0.366), (344, "abstract", 0.444), (276, "abstract", 0.845),
+    (117, "abstract", 0.344), (89, "abstract", 0.456), (257, "body", 0.578),
+    (358, "title", 0.788), (168, "body", 0.899),
+    (46, "body", 0.189), (48, "body", 0.265), (561, "abstract", 0.366),
+    (344, "abstract", 0.444), (276, "abstract", 0.845),
 ]  # fmt: skip
 GUIDE_ROWS = [{"id": key, "doctype": doctype, "v": [math.sqrt(distance), 0.0]} for key, doctype, distance in GUIDE]
 ABSTRACTS = "doctype == 'abstract'"
@@ -135,7 +137,10 @@ def test_a_stream_is_normalised_once(make, norm_score):
 
 
 def test_three_valued_logic(make):
-    rows = [{"id": 1, "v": [1.0, 0.0], "sale": False, "stock": None}, {"id": 2, "v": [1.0, 0.0], "sale": True, "stock": 9}]
+    rows = [
+        {"id": 1, "v": [1.0, 0.0], "sale": False, "stock": None},
+        {"id": 2, "v": [1.0, 0.0], "sale": True, "stock": 9},
+    ]
     assert make(rows).search(ALONG, filter="not (sale and stock > 3)").ids == [1]
 
 

@@ -72,7 +72,7 @@ class JsonPath(Stored):
     def __init__(self, field: str, path: tuple[str | int, ...] = ()) -> None:
         self.field, self.path = field, path
 
-    def _values(self, rows: Rows) -> list[Any]:
+    def python_values(self, rows: Rows) -> list[Any]:
         """Return each row's value at this path; None stands for JSON null and for nothing there."""
 
         values = rows.derived(("json", self.field), lambda: _Documents(rows.column(self.field))).values
@@ -81,7 +81,7 @@ class JsonPath(Stored):
         return values
 
     def _cached(self, rows: Rows, what: str, build: Callable[[list[Any]], T]) -> T:
-        return rows.derived(("json", self.field, self.path, what), lambda: build(self._values(rows)))
+        return rows.derived(("json", self.field, self.path, what), lambda: build(self.python_values(rows)))
 
     def _column(self, rows: Rows, kind: str) -> pa.Array:
         return self._cached(rows, kind, lambda values: _of_kind(values, kind))
