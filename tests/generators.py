@@ -149,4 +149,5 @@ def _fusion(rng, streams):
         fusion = {"reranker": "rrf", "k": rng.choice([1, 60])} | rng.choice([{}, weights])
     else:
         fusion = {"reranker": "weighted", "norm_score": rng.choice(["minmax", True, False])} | weights
+        fusion["score_mode"] = rng.choice(["sum", "sum", "max", "avg"])
     return fusion | (_rules(rng, has_metric=False) if rng.random() < 0.3 else {})

@@ -179,8 +179,9 @@ def ranking(rows, request, metrics, key="id"):
         kept_keys = {row[key] for hits in kept for row, _ in hits}
         cut = [hit for hit in ranked if hit[0][key] in kept_keys]
         for (row, _), share in zip(cut, shares(cut, metric, fusion), strict=True):
-            fused[row[key]] = (row, fused.get(row[key], (row, 0.0))[1] + weight * share)
-    ruled = [(row, apply_rules([fusion], row, score, None, key)[0]) for row, score in fused.values()]
+            fused.setdefault(row[key], (row, []))[1].append(weight * share)
+    fold = {"sum": sum, "max": max, "avg": lambda parts: sum(parts) / len(parts)}[fusion.get("score_mode", "sum")]
+    ruled = [(row, apply_rules([fusion], row, fold(parts), None, key)[0]) for row, parts in fused.values()]
     return sorted(ruled, key=lambda hit: (-hit[1], hit[0][key]))
 
 

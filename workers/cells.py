@@ -18,7 +18,7 @@ from segrank.ranking.native import Array, address
 from segrank.ranking.schema import Field
 from segrank.ranking.scoring import IP, L2
 from segrank.storage.cache import PartCache
-from segrank.storage.codes import TAIL_BYTES, encode_rows, unit_rows
+from segrank.storage.codes import encode_rows, take_rows, unit_rows
 from segrank.storage.segment import Segment, dense_matrix
 from segrank.workers.tile import ROWS
 
@@ -95,12 +95,9 @@ def _build(segment: Segment, field: Field) -> pa.Buffer:
     cells = row_cells[present].ravel()
     order = cells.argsort(kind="stable")
     rows = present[order // 2].astype(np.int32)
-    stored = segment.part("codes", field.name)["bytes"].to_numpy()[:-TAIL_BYTES].reshape(segment.count, -1)
-    codes = np.zeros(len(rows) * stored.shape[1] + TAIL_BYTES, np.uint8)
-    stored.take(rows, axis=0, out=codes[:-TAIL_BYTES].reshape(len(rows), -1), mode="clip")
     placed = centroids if space.by_direction else (centroids + space.centre).astype(np.float32)
     arrays = {
-        "cell_codes": codes,
+        "cell_codes": take_rows(segment.part("codes", field.name)["bytes"].to_numpy(), segment.count, rows),
         "cell_rows": rows,
         # A row's first copy names the cell after the last, which no query visits.
         "cell_homes": np.where(order % 2, row_cells[rows, 0], count).astype(np.uint16),

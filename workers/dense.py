@@ -4,7 +4,7 @@ Each segment is covered by passes: the favoured strata of each rule set first, t
 A query with a recall target takes some of the segment's cells in place of the shared pass.
 """
 
-from segrank.ranking.native import Array, int64, kernel, routine
+from segrank.ranking.native import Array, Record, int64, kernel, routine
 from segrank.workers.collector import finish, ruled_of, segment_of
 from segrank.workers.passes import Run, Workspace, can_gain, enter_segment, pass_cost, prepare, scan_run, stratum_of
 from segrank.workers.probing import levels_in_full, scan_cells
@@ -13,7 +13,7 @@ _SMALL_STRATA = 0.06
 """A stratum that costs this share of the shared pass always gets a pass of its own."""
 _STEEP_STRATA = 0.3
 """The same once the last stratum is out of reach: each pass is then likely to put more of them there."""
-_GATHER_COST = 20
+_GATHER_COST = 36
 """What fetching a listed row from memory adds to `pass_cost`."""
 
 
@@ -28,6 +28,11 @@ def _gather_members(space: Workspace, queries: Array, index: int, first: int, la
 
 
 @routine
+def _own_cost(stratum: Record, members: int) -> int:
+    return int64(stratum.count * (pass_cost(members) + (0 if stratum.codes else _GATHER_COST))) if members else 0
+
+
+@routine
 def _is_worth_own_pass(queries: Array, index: int, first: int, last: int) -> bool:
     """Weigh a pass over the next stratum, for the queries of one rule set, against leaving it to the shared pass."""
     query = queries[first]
@@ -37,7 +42,7 @@ def _is_worth_own_pass(queries: Array, index: int, first: int, last: int) -> boo
     if query.share and query.level < levels_in_full(query, index):
         return True
     shared_cost = rows * pass_cost(len(queries)) * (last - first) / len(queries)
-    next_cost = stratum_of(query, index, query.level).count * (pass_cost(last - first) + _GATHER_COST)
+    next_cost = _own_cost(stratum_of(query, index, query.level), last - first)
     is_steep = not can_gain(query, index, ruled.stratum_count - 1)
     if next_cost <= (_STEEP_STRATA if is_steep else _SMALL_STRATA) * shared_cost:
         return True
@@ -46,7 +51,7 @@ def _is_worth_own_pass(queries: Array, index: int, first: int, last: int) -> boo
         members = 0
         for at in range(first, last):
             members += can_gain(queries[at], index, level)
-        own_cost += stratum_of(query, index, level).count * (pass_cost(members) + _GATHER_COST) if members else 0
+        own_cost += _own_cost(stratum_of(query, index, level), members)
     return bool(own_cost <= shared_cost)
 
 
@@ -62,7 +67,8 @@ def _scan_strata(space: Workspace, queries: Array, index: int) -> None:
         while _is_worth_own_pass(queries, index, first, last):
             stratum = stratum_of(queries[first], index, queries[first].level)
             members = _gather_members(space, queries, index, first, last, True)
-            scan_run(space, queries, members, index, Run(codes, stratum.count, stratum.rows, True, int64(0)))
+            run = Run(stratum.codes or codes, stratum.count, stratum.rows, stratum.codes == 0, int64(0))
+            scan_run(space, queries, members, index, run)
             for at in range(first, last):
                 queries[at].level += 1
         first = last

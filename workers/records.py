@@ -24,7 +24,8 @@ RULED = np.dtype([
 
 # Rows that the rules favour about equally, the most favoured stratum first. `rows` lists the allowed ones, unless
 # there are too many. `box` holds each stage's lowest and highest value over this stratum and all later ones.
-STRATUM = np.dtype([("rows", ADDRESS), ("count", "i8"), ("box", ADDRESS)])
+# `codes` is a copy of the listed rows' codes, if one was made.
+STRATUM = np.dtype([("rows", ADDRESS), ("count", "i8"), ("box", ADDRESS), ("codes", ADDRESS)])
 
 # Kernels compare `merit`, a final score signed so that larger is better, and `nearness`, a raw score signed likewise.
 QUERY = np.dtype([

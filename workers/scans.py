@@ -16,6 +16,7 @@ from segrank.ranking.schema import Field
 from segrank.ranking.scoring import METRIC_CODES
 from segrank.workers.cells import CellBuilder
 from segrank.workers.collector import allot, collect
+from segrank.workers.demand import DemandMeter
 from segrank.workers.dense import scan_dense
 from segrank.workers.jobs import AUDIT, Job, Partial
 from segrank.workers.probing import measure_depths
@@ -23,8 +24,6 @@ from segrank.workers.records import MATCHED, QUERY, RULED, SEGMENT
 from segrank.workers.shard import Shard
 from segrank.workers.sparse import Tally, scan_sparse
 
-_MEASURE_AFTER_QUERIES = 48
-"""Measuring a rule set's strata costs about as much as ten scans, so it waits until the rule set proves popular."""
 _HITS_AT_ONCE = 2**18
 _DESCRIBED = ["ruled", "sign", "k", "above", "at_most", "after_merit", "after_rows"]
 
@@ -34,7 +33,7 @@ class Scanner:
         self._parsed: LRUCache[bytes, tuple[Scan, Rules]] = LRUCache(
             32 * 2**20, lambda found: len(found[0].rules) + 1024
         )
-        self._uses: LRUCache[int, int] = LRUCache(8192)
+        self._demand = DemandMeter()
         self._tally = Tally.for_rows(0)
         self.cell_builder = CellBuilder()
 
@@ -44,7 +43,9 @@ class Scanner:
         held: list[Any] = []
         shared = np.zeros(len(scans), QUERY)
         uses = np.bincount(job.which, minlength=len(scans)).tolist()
-        described = [self._describe(shard, *parsed, count, held) for parsed, count in zip(scans, uses, strict=True)]
+        described = [
+            self._describe(shard, field, *parsed, count, held) for parsed, count in zip(scans, uses, strict=True)
+        ]
         shared[_DESCRIBED] = described
         queries = _addressed(shared.take(job.which), shard, field, job, held)
         asked = queries["k"].copy()
@@ -91,11 +92,12 @@ class Scanner:
                 self._parsed[packed] = found
         return found
 
-    def _describe(self, shard: Shard, scan: Scan, rules: Rules, count: int, held: list[Any]) -> tuple[float, ...]:
+    def _describe(
+        self, shard: Shard, field: Field, scan: Scan, rules: Rules, count: int, held: list[Any]
+    ) -> tuple[float, ...]:
         if scan.segment_candidates:
             rules = replace(rules, stages=())
-        uses = self._uses[hash(rules.packed)] = self._uses.get(hash(rules.packed), 0) + count
-        ruled = shard.ruled(rules, measured=bool(rules.stages) and uses >= _MEASURE_AFTER_QUERIES)
+        ruled = shard.ruled(rules, field, self._demand.count(rules.packed, count))
         after_merit, after_rows = np.inf, None
         if scan.after:
             after_merit, key = rules.sign * scan.after[0], pa.array([scan.after[1]])
@@ -129,9 +131,7 @@ class Scanner:
             alone["segment_count"] = 1
             hits = self._scan(shard, field, alone)[0]
             hits["segment"] = index
-            hits["score"] = segment.ruled(rules, measured=False).binding.scores(
-                hits["row"], hits["raw"], seeds.tolist()
-            )
+            hits["score"] = segment.ruled(rules).binding.scores(hits["row"], hits["raw"], seeds.tolist())
             lists.append(hits)
         merged = joined(lists)
         merged["key"] = key_order(shard.take(merged, [shard.schema.key])[0])[0]

@@ -15,12 +15,15 @@ from segrank.storage.parts import Part
 from segrank.storage.segment import dense_matrix, read_dead
 from segrank.storage.store import Store
 from segrank.workers.cells import CelledSegment
+from segrank.workers.demand import Demand
 from segrank.workers.records import RULED, SEGMENT
 from segrank.workers.strata import RuledSegment
 
 T = TypeVar("T")
 
 _MEASURED_FROM_ROWS = 2048
+_COPIES_SHARE = 1 / 8
+"""Of the worker's memory, for one rule set's copied codes."""
 _ENTRY_BYTES = 512
 
 
@@ -36,6 +39,7 @@ class Memory:
     """The most recently used values that fit in a number of bytes."""
 
     def __init__(self, size_bytes: int) -> None:
+        self.size_bytes = size_bytes
         self._values: LRUCache[Hashable, Any] = LRUCache(size_bytes, _size_of)
 
     def get(self, key: Hashable, build: Callable[[], T]) -> T:
@@ -44,7 +48,7 @@ class Memory:
             value = self._values[key]
         except KeyError:
             value = build()
-            if _size_of(value) <= self._values.maxsize:
+            if _size_of(value) <= self.size_bytes:
                 self._values[key] = value
         return value
 
@@ -72,9 +76,16 @@ class ServedSegment(CelledSegment):
             self._dead, self._deletions = read_dead(self._store, entry), entry.deletions
         return self._dead
 
-    def ruled(self, rules: Rules, measured: bool) -> RuledSegment:
-        measured = measured and self.count >= _MEASURED_FROM_ROWS
-        return self.derived(("ruled", rules.packed, measured), lambda: RuledSegment(rules, self, measured))
+    def ruled(self, rules: Rules, measured: bool = False, copied_field: str | None = None) -> RuledSegment:
+        if self.count < _MEASURED_FROM_ROWS:
+            measured, copied_field = False, None
+
+        def build() -> RuledSegment:
+            if copied_field and self.stores(copied_field):
+                return RuledSegment(rules, self, measured, self.part("codes", copied_field)["bytes"].to_numpy())
+            return RuledSegment(rules, self, measured)
+
+        return self.derived(("ruled", rules.packed, measured, copied_field), build)
 
     def record(self, field: Field) -> Array:
         """Return a SEGMENT array of one; it has no rows if the field was added after the segment was written."""
@@ -172,10 +183,18 @@ class Shard:
             return pa.concat_tables(tables).take(order.argsort())
         return tables[0] if tables else self.schema.empty_table(columns)
 
-    def ruled(self, rules: Rules, measured: bool) -> RuledShard:
+    def ruled(self, rules: Rules, field: Field, demand: Demand) -> RuledShard:
+        """Bind a rule set, preparing it more thoroughly the more it is in demand."""
+        measured = bool(rules.stages) and demand >= Demand.POPULAR
+        copies = demand == Demand.DOMINANT and field.kind == "dense" and bool(rules.stages or rules.filters)
+
         def build() -> RuledShard:
-            segments = [segment.ruled(rules, measured) for segment in self.segments]
+            segments, room_bytes = [], self._memory.size_bytes * _COPIES_SHARE
+            for segment in self.segments:
+                fits = copies and segment.count * (field.dim or 0) / 4 <= room_bytes
+                segments.append(segment.ruled(rules, measured, field.name if fits else None))
+                room_bytes -= segments[-1].nbytes
             table = np.array([segment.record for segment in segments], RULED)
             return RuledShard(address(table), table, segments)
 
-        return self._memory.get((self._token, rules.packed, measured), build)
+        return self._memory.get((self._token, rules.packed, measured, copies and field.name), build)

@@ -13,6 +13,7 @@ from segrank.ranking.native import Array, Record, address, inlined, kernel
 from segrank.ranking.rows import Rows
 from segrank.ranking.rules import BoostStage, Rules
 from segrank.ranking.scoring import combined, field_factor, identity, stage_value, staged
+from segrank.storage.codes import take_rows
 from segrank.workers.records import STRATUM
 
 _RARE = 1 / 32
@@ -119,36 +120,36 @@ def _measured_levels(rules: Rules, binding: Binding, rows: Rows) -> tuple[Array 
 
 
 class RuledSegment:
-    """A rule set bound to a segment. `record` is its RULED row, valid while this object lives."""
+    """A rule set bound to a segment. `record` is its RULED row, valid while this object lives.
 
-    def __init__(self, rules: Rules, rows: Rows, measured: bool) -> None:
+    Given a field's stored `codes`, it copies those of its listed rows: in a row they scan ten times as fast.
+    """
+
+    def __init__(self, rules: Rules, rows: Rows, measured: bool, codes: Array | None = None) -> None:
         self.binding = Binding(rules, rows)
+        self._held: list[Array] = []
         allowed = filter_mask(rules.filters, rows)
         if rules.groups:
-            wanted = restriction_mask(rules.groups, rows)
-            allowed = wanted if allowed is None else allowed & wanted
-        self._allowed = allowed
-        find_levels = _measured_levels if measured and rules.stages else _quick_levels
-        self._levels, self._boxes = levels, boxes = find_levels(rules, self.binding, rows)
-        self._lists: list[Array] = []
+            allowed = _both(allowed, restriction_mask(rules.groups, rows))
+        levels, boxes = (_measured_levels if measured and rules.stages else _quick_levels)(rules, self.binding, rows)
         strata = []
         for level, box in enumerate(boxes):
-            mask = allowed if levels is None else (levels == level) if allowed is None else (levels == level) & allowed
+            mask = allowed if levels is None else _both(allowed, levels == level)
             if mask is None or (level == len(boxes) - 1 and np.count_nonzero(mask) > _LISTED * rows.count):
-                strata.append((0, rows.count, address(box)))
+                strata.append((0, rows.count, self._hold(box), 0))
             else:
-                self._lists.append(np.flatnonzero(mask).astype(np.int32))
-                strata.append((address(self._lists[-1]), len(self._lists[-1]), address(box)))
-        self._strata = np.array(strata, STRATUM)
-        stages = self.binding.stages
-        self.record = (
-            address(stages),
-            len(stages),
-            address(allowed),
-            address(levels),
-            address(self._strata),
-            len(strata),
-        )
-        self.nbytes = self.binding.nbytes + sum(
-            held.nbytes for held in (allowed, levels, *self._lists) if held is not None
-        )
+                listed = np.flatnonzero(mask).astype(np.int32)
+                copied = None if codes is None else take_rows(codes, rows.count, listed)
+                strata.append((self._hold(listed), len(listed), self._hold(box), self._hold(copied)))
+        stages, strata_at = self.binding.stages, self._hold(np.array(strata, STRATUM))
+        self.record = (address(stages), len(stages), self._hold(allowed), self._hold(levels), strata_at, len(strata))
+        self.nbytes = self.binding.nbytes + sum(array.nbytes for array in self._held)
+
+    def _hold(self, array: Array | None) -> int:
+        if array is not None:
+            self._held.append(array)
+        return address(array)
+
+
+def _both(mask: Array | None, other: Array) -> Array:
+    return other if mask is None else mask & other

@@ -1,8 +1,12 @@
-"""Runs the scan kernels once on next to nothing, so that no request waits for a compile."""
+"""Runs the scan kernels once on next to nothing, so that no request waits for a compile.
+
+Run as a module, it fills the disk cache ahead of time, as when building an image.
+"""
 
 import numpy as np
 
 from segrank.ranking.warm_up import tiny_case
+from segrank.ranking.warm_up import warm_up as warm_up_ranking
 from segrank.workers.collector import allot, collect
 from segrank.workers.dense import scan_dense
 from segrank.workers.probing import measure_depths
@@ -22,3 +26,8 @@ def warm_up() -> None:
     scan_sparse(queries, Tally.for_rows(0))
     measure_depths(queries)
     collect(queries, np.zeros(1, np.int64))
+
+
+if __name__ == "__main__":
+    warm_up()
+    warm_up_ranking()

@@ -53,6 +53,9 @@ class Model(_Base):
             self.__pydantic_validator__.validate_python(options, self_instance=self)
         except ValidationError as error:
             raise InvalidRequest(self._describe(error)) from None
+        except TypeError as error:
+            # pydantic passes a nested dict on as keywords, whatever its keys are.
+            raise InvalidRequest(f"{self._title()} holds an object that cannot be read: {error}") from None
 
     @classmethod
     def parse(cls, value: object) -> Self:

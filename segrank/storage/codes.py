@@ -89,6 +89,14 @@ def _encode(vectors: Array, present: Array, metric: int, centre: Array, out: Arr
     return longest
 
 
+def take_rows(stored: Array, count: int, rows: Array) -> Array:
+    """Copy some of `count` stored rows, in the same layout."""
+    matrix = stored[:-TAIL_BYTES].reshape(count, -1)
+    taken = np.zeros(len(rows) * matrix.shape[1] + TAIL_BYTES, np.uint8)
+    matrix.take(rows, axis=0, out=taken[:-TAIL_BYTES].reshape(len(rows), matrix.shape[1]), mode="clip")
+    return taken
+
+
 def unit_rows(vectors: Array) -> Array:
     wide = vectors.astype(np.float64)
     unit: Array = wide / np.maximum(np.linalg.norm(wide, axis=1, keepdims=True), 1e-300)

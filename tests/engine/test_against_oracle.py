@@ -27,17 +27,20 @@ def test_random_requests(db, seed):
 
 @pytest.mark.parametrize("seed", range(5))
 def test_segments_large_enough_to_prune(db, seed):
-    """Each request is repeated until its rule set is popular, which changes how segments are scanned."""
+    """Each request is repeated until its rule set is popular, then dominant, which changes how segments are scanned."""
     rng, corpus = random.Random(seed), Corpus(seed, rows=4400)
     collection = db.create("c", corpus.rows, schema=corpus.schema, segment_rows=2200)
     gone = {row["id"] for row in corpus.rows[::17]}
     collection.delete(ids=list(gone))
     corpus.rows = [row for row in corpus.rows if row["id"] not in gone]
-    requests = [corpus.request(rng) for _ in range(24)]
+    requests = [corpus.request(rng) for _ in range(16)]
     check(collection, corpus, requests)
     first = answers(collection.search_many(requests))
     for request, answer in zip(requests, first, strict=True):
-        assert answers(collection.search_many([request] * 50)) == [answer] * 50
+        assert answers(collection.search_many([request] * 60)) == [answer] * 60
+    for request, answer in zip(requests[:8], first, strict=False):
+        assert answers(collection.search_many([request] * 300)) == [answer] * 300
+        assert answers([collection.search(request)]) == [answer]
     assert answers(collection.search_many(requests)) == first
 
 
