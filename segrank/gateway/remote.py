@@ -7,7 +7,7 @@ from concurrent.futures import Future
 from typing import Any, NamedTuple, TypeVar
 
 from segrank.ranking.errors import InvalidRequest, SegrankError, Unavailable, import_extra
-from segrank.ranking.request import RRF, Decay, FunctionScore, Ruled, Search, Stream
+from segrank.ranking.request import DEFAULT_STREAM_LIMIT, RRF, Decay, FunctionScore, Ruled, Search, Stream
 from segrank.ranking.schema import Key
 
 T = TypeVar("T")
@@ -150,13 +150,15 @@ class MilvusTarget:
             shared = request if request.boost or request.decay else first
             data, field, params, text = self._stream(request, first, {} if shared is first else _rules(first))
             options |= {"anns_field": field, "search_params": params, "filter_params": request.filter_params or {}}
+            if first.limit:
+                options["limit"] = min(request.limit, first.limit - request.offset)
             ranker = self._ranker(shared.boost, shared.decay)
             found = await self._client.search(self._collection, data, filter=text, ranker=ranker, **options)
         else:
             streams = []
             for stream in request.streams:
                 data, field, params, text = self._stream(request, stream, _rules(stream))
-                limit = stream.limit or max(100, request.limit)
+                limit = stream.limit or max(DEFAULT_STREAM_LIMIT, request.limit)
                 streams.append(
                     self._milvus.AnnSearchRequest(data, field, params, limit, text or None, request.filter_params)
                 )

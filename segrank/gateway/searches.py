@@ -64,7 +64,9 @@ class Template(NamedTuple):
 
 
 def check_params(params: Params, known: frozenset[str], what: str) -> dict[str, Any]:
-    flat = {name: value for name, value in flattened(params).items() if value not in (None, "None", "")}
+    # Node's SDK repeats the keys of `params` outside it, where an object is lost.
+    intact = {name: value for name, value in params.items() if value != "[object Object]"}
+    flat = {name: value for name, value in flattened(intact).items() if value not in (None, "None", "")}
     for name in flat.keys() & {*_REFUSED, "group_by_fields"} - known:
         raise unsupported(name)
     if flat.get("timezone", "UTC") != "UTC":

@@ -159,7 +159,7 @@ def engine_field(spec: FieldSpec) -> Field:
         options["item"] = KINDS[spec.element_type]
     if spec.kind == "string" and flag(spec.params, "enable_analyzer"):
         options["analyzer"] = object_of(spec.params.get("analyzer_params"), "analyzer_params") or "standard"
-    return Field(spec.name, spec.kind, **options)
+    return Field.parse({"name": spec.name, "kind": spec.kind} | options)
 
 
 def _bm25_outputs(spec: CollectionSpec) -> dict[str, str]:
@@ -204,5 +204,5 @@ def engine_schema(spec: CollectionSpec) -> Schema:
     properties = {COLLECTION: facts, LOADED: NOT_YET}
     properties |= {FIELD + field.name: asdict(field) for field in spec.fields}
     properties |= {PROPERTY + name: value for name, value in spec.properties.items()}
-    fields = [engine_field(field) for field in spec.fields if field.name not in virtual]
+    fields = tuple(engine_field(field) for field in spec.fields if field.name not in virtual)
     return Schema(key=keys[0].name, fields=fields, auto_id=keys[0].auto_id, dynamic=spec.dynamic, properties=properties)

@@ -4,7 +4,7 @@ from importlib.metadata import version
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
-from pydantic.json_schema import GenerateJsonSchema, models_json_schema
+from pydantic.json_schema import models_json_schema
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp
 
@@ -13,13 +13,7 @@ from segrank.gateway.console import console_router
 from segrank.gateway.errors import NoSuchCall, failure_of
 from segrank.gateway.guards import Guard
 from segrank.gateway.rest import collection_calls, entity_calls, name_calls, native_calls
-from segrank.gateway.rest.endpoints import (
-    MILVUS_PREFIX,
-    SCHEMA_REFERENCE,
-    described_models,
-    json_response,
-    milvus_router,
-)
+from segrank.gateway.rest.endpoints import MILVUS_PREFIX, body_references, json_response, milvus_router
 from segrank.gateway.rest.gate import Gate, refusal
 from segrank.gateway.service import Service
 from segrank.ranking.errors import (
@@ -49,13 +43,6 @@ def _is_public(path: str) -> bool:
     return path in ("/", "/healthz", "/openapi.json")
 
 
-class _QualifiedNames(GenerateJsonSchema):
-    """Names each model with its module, since Milvus's bodies and ours share some names."""
-
-    def get_defs_ref(self, core_mode_ref: Any) -> Any:
-        return core_mode_ref[0].partition(":")[0]
-
-
 def _failed(request: Request, error: Exception) -> Response:
     status = next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 500)
     return refusal(request.url.path, status, type(error).__name__, failure_of(error).reason)
@@ -73,8 +60,10 @@ def _describe_bodies(app: FastAPI) -> None:
     describe_routes = app.openapi
 
     def openapi() -> dict[str, Any]:
-        models: list[Any] = [(model, "validation") for model in described_models]
-        _, bodies = models_json_schema(models, ref_template=SCHEMA_REFERENCE, schema_generator=_QualifiedNames)
+        models: list[Any] = [(model, "validation") for model in body_references]
+        references, bodies = models_json_schema(models, ref_template="#/components/schemas/{model}")
+        for (model, _), reference in references.items():
+            body_references[model].update(reference)
         document = describe_routes()
         components = document.setdefault("components", {})
         components.setdefault("schemas", {}).update(bodies["$defs"])

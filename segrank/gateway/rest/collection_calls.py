@@ -53,7 +53,7 @@ def _quick_schema(body: bodies.CreateCollection) -> bodies.CollectionSchema:
     vector = {"fieldName": body.vectorFieldName, "dataType": body.vectorFieldType}
     dynamic = flag({"enableDynamicField": True} | body.params, "enableDynamicField")
     fields = [key, vector | {"elementTypeParams": {"dim": body.dimension}}]
-    return bodies.CollectionSchema(fields=fields, enableDynamicField=dynamic)
+    return bodies.CollectionSchema.parse({"fields": fields, "enableDynamicField": dynamic})
 
 
 def _collection_spec(body: bodies.CreateCollection) -> CollectionSpec:
@@ -89,7 +89,7 @@ def create_indexes(service: Service, database: str, body: bodies.CreateIndexes) 
 @milvus("collections/create")
 def create_collection(service: Service, database: str, body: bodies.CreateCollection) -> None:
     """With `dimension` or `indexParams`, the collection is also indexed and loaded."""
-    quick = [] if body.definition else [{"fieldName": body.vectorFieldName, "metricType": body.metricType}]
+    quick = [] if body.definition else [bodies.IndexParams(fieldName=body.vectorFieldName, metricType=body.metricType)]
     indexes = bodies.CreateIndexes(collectionName=body.collectionName, indexParams=body.indexParams or quick)
     is_new = admin.create_collection(service.catalog, database, body.collectionName, _collection_spec(body))
     try:

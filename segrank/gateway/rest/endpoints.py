@@ -18,13 +18,13 @@ from segrank.ranking.model import Model
 Handler = TypeVar("Handler", bound=Callable[..., Any])
 
 MILVUS_PREFIX = "/v2/vectordb/"
-SCHEMA_REFERENCE = "#/components/schemas/{model}"
 NOT_AUTHENTICATED = 1800
 _BAD_JSON, _BAD_BODY, _BAD_ROWS = 1801, 1802, 1804
 _PARSED_ON_THE_LOOP_BYTES = 2**18
 
 milvus_router = APIRouter(tags=["Milvus REST v2"])
-described_models: list[type[Model]] = []
+body_references: dict[type[Any], dict[str, Any]] = {}
+"""Each body's place in the OpenAPI document, filled in when that is first asked for."""
 
 
 class BadJson(InvalidRequest):
@@ -63,9 +63,7 @@ async def read_body(request: Request, model: type[Model] | None = None) -> Any:
 
 def body_schema(model: type[Model]) -> dict[str, Any]:
     """Bodies are validated by `read_body`, which words mistakes our way, so FastAPI is told of them by hand."""
-    if model not in described_models:
-        described_models.append(model)
-    reference = {"$ref": SCHEMA_REFERENCE.format(model=f"{model.__module__}.{model.__name__}")}
+    reference = body_references.setdefault(model, {})
     return {"requestBody": {"required": True, "content": {"application/json": {"schema": reference}}}}
 
 
@@ -76,7 +74,7 @@ def service_of(request: Request) -> Service:
 
 def _failure(error: Exception) -> dict[str, Any]:
     code, _, reason = failure_of(error)
-    own = {BadJson: _BAD_JSON, BadBody: _BAD_BODY, InvalidData: _BAD_ROWS}
+    own: dict[type[Exception], int] = {BadJson: _BAD_JSON, BadBody: _BAD_BODY, InvalidData: _BAD_ROWS}
     return {"code": own.get(type(error), code), "message": reason}
 
 
@@ -92,7 +90,11 @@ def milvus(*paths: str) -> Callable[[Handler], Handler]:
         async def endpoint(request: Request) -> Response:
             try:
                 body: bodies.Database = await read_body(request, model)
-                arguments = service_of(request), body.dbName or request.headers.get("db-name") or DEFAULT_DATABASE, body
+                arguments: tuple[Any, ...] = (
+                    service_of(request),
+                    body.dbName or request.headers.get("db-name") or DEFAULT_DATABASE,
+                    body,
+                )
                 data = await (handler(*arguments) if on_loop else asyncio.to_thread(handler, *arguments))
                 reply = data if isinstance(data, Enveloped) else {"data": {} if data is None else data}
                 return json_response({"code": 0, **reply})

@@ -119,7 +119,7 @@ async def query(request: Request, name: str) -> Response:
     limit = body.limit if body.limit is not None else _DEFAULT_ROWS if body.ids is None else len(body.ids)
     if limit > limits.MAX_QUERY_ROWS:
         raise InvalidRequest(f"limit must be at most {limits.MAX_QUERY_ROWS}; page with after")
-    options = body.plain() | {"limit": limit}
+    options: dict[str, Any] = body.plain() | {"limit": limit}
     return await _on_thread(request, name, lambda held: {"rows": records(held.query(**options), held.schema)})
 
 
