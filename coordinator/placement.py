@@ -119,12 +119,15 @@ def _add_replicas(
     copies, spread = min(replicas, len(nodes)), min(replicas, len(set(nodes.values())))
     loads: Counter[str] = Counter()
     for segment in _largest_first(sizes, sizes):
-        held, before = holders[segment], previous.get(segment, ())
+        held = holders[segment]
+        before = [worker for worker in previous.get(segment, ()) if worker in nodes]
         while len(taken := {nodes[worker] for worker in held}) < spread or len(held) < copies:
-            ranked = [
-                (node in taken, worker not in before, loads[worker], position, worker)
-                for position, (worker, node) in enumerate(nodes.items())
-                if worker not in held
-            ]
-            held.append(min(ranked)[-1])
+            apart = len(taken) < spread
+            # Nearly every segment keeps its replicas, so the other workers are looked at only if it cannot.
+            for choices in (before, nodes):
+                if fit := [
+                    worker for worker in choices if worker not in held and not (apart and nodes[worker] in taken)
+                ]:
+                    break
+            held.append(min(fit, key=loads.__getitem__))
             loads[held[-1]] += sizes[segment]
