@@ -59,7 +59,7 @@ class Deployment:
 
 def start_local(root: str, workers: int, replicas: int = 1) -> Deployment:
     """Start actors on this machine: on the program's own Ray if it has one, otherwise on a private head."""
-    config = Cluster(data=root, workers=workers, replicas=replicas, cpus_per_worker=0).checked()
+    config = Cluster(data=root, workers=workers, replicas=replicas).checked()
     if "ray" in sys.modules:
         from segrank.cluster.runtime import Membership
 

@@ -103,7 +103,8 @@ class Supervisor:
 
     def _link(self, role: str, shell: type, patience_s: float) -> ActorLink:
         def ensure() -> Handle:
-            cpus = self._spec.config.cpus_per_worker
+            # A reservation means something only among other jobs, and must not starve the program's own tasks.
+            cpus = self._spec.config.cpus_per_worker if self._spec.host == "shared" else 0
             found = actors.find(self._spec.id, role)
             return found or actors.create(shell, self._spec, role, self._emptiest_node(), cpus, **shells.OPTIONS)
 
