@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import gc
 import importlib
 import inspect
 import io
@@ -128,8 +129,6 @@ def run(arguments: Sequence[str]) -> int:
             note(f"error: {unknown('command', name, names)}")
             status = 2
         sys.stdout.flush()
-    except KeyboardInterrupt:
-        status = INTERRUPTED
     except BrokenPipeError:
         status = BROKEN_PIPE
     except (SegrankError, OSError) as error:
@@ -141,12 +140,19 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def main() -> NoReturn:
+    # Imports and file readers make many objects and few cycles.
+    gc.set_threshold(50_000)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
-    status = run(sys.argv[1:])
+    try:
+        status = run(sys.argv[1:])
+    except KeyboardInterrupt:
+        status = INTERRUPTED
     if status == BROKEN_PIPE:
         # Python flushes standard output once more as it exits, and would report the closed pipe then.
         with suppress(OSError):
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    # Spares the interpreter a last collection over everything that was imported.
+    gc.freeze()
     sys.exit(status)
