@@ -16,6 +16,7 @@ _QUERY = (*QUERY_ID, "query")
 _DOCUMENT = ("corpus_id", "doc_id", "id", "docid", "docno", "document_id", "product_id", "item_id", "pid", "_id")
 _GRADE = ("score", "grade", "relevance", "rel", "label", "rating", "judgment", "judgement")
 _IGNORED = ("iteration", "iter", "q0")
+_TYPES = dict.fromkeys((*_QUERY, *_DOCUMENT), "string") | dict.fromkeys(_GRADE, "float")
 _NUMBER = r"[-+]?\d+(\.\d*)?"
 
 _Entry = tuple[str, Any, Any, Any]
@@ -33,7 +34,7 @@ def read_judgments(data: Any, **read_options: Any) -> Judgments:
     if entries is None and isinstance(data, Mapping):
         entries = _from_mapping(data, name)
     if entries is None:
-        entries = _from_sheet(Sheet(data, "judgments", dict.fromkeys((*_QUERY, *_DOCUMENT), "string"), **read_options))
+        entries = _from_sheet(Sheet(data, "judgments", _TYPES, **read_options))
     judgments: Judgments = {}
     for where, query, row, given in entries:
         if query is None or row is None:

@@ -63,7 +63,7 @@ class _Inquiry:
     def __init__(self, collection: Collection, key: Key, request: Search) -> None:
         self._collection, self._key, self._schema = collection, key, collection.refresh()
         self._request, self._plan = request, plan_search(request, self._schema)
-        self._options = Pins()(as_options(request), self._schema) | {"output_fields": [], "explain": False}
+        self._options: Options = Pins()(as_options(request), self._schema) | {"output_fields": [], "explain": False}
         self._unpaged = {name: value for name, value in self._options.items() if name not in ("offset", "after")}
 
     def finding(self) -> Finding:
@@ -202,7 +202,7 @@ class _Inquiry:
         if self._plan.group:
             return replace(found, reason="outranked")
         shortfall, gap = _short_of(found.rank, found.score, page, "returned")
-        return replace(found, reason="outranked", message=f"it is outranked: it {shortfall}", gap=gap)
+        return replace(found, reason="outranked", message=f"it is outranked and {shortfall}", gap=gap)
 
     def _among_fused(self, page: Hits) -> Finding:
         request = self._request
@@ -210,7 +210,7 @@ class _Inquiry:
         ranking = self._collection.search(self._unpaged | {"limit": depth})
         if (hit := self._among(ranking)) is None:
             if ranking.groups is None:
-                return Finding("outranked", f"it is outranked: it ranks below {depth:,} after fusion")
+                return Finding("outranked", f"it is outranked and ranks below {depth:,} after fusion")
             return Finding(
                 "group_full", f"after fusion, better rows fill its group (group_size is {request.group_size})"
             )
@@ -226,7 +226,7 @@ class _Inquiry:
                 found, reason="outranked", message=f"it is outranked: its group, {shown(hit.group)}, ranks {place:,}"
             )
         shortfall, gap = _short_of(rank, hit.score, page, "returned")
-        return replace(found, reason="outranked", message=f"it is outranked: it {shortfall}", gap=gap)
+        return replace(found, reason="outranked", message=f"it is outranked and {shortfall}", gap=gap)
 
 
 def why(collection: Collection, id: Key, *streams: Stream | Request, **options: Any) -> Finding:

@@ -63,7 +63,7 @@ def _share_line(story: Explanation, fusion: Explanation) -> str:
     else:
         mapped = f" ({score} normalised by {story['metric']})" if story["normalized"] != story["score"] else ""
         how = f"{_number(story['normalized'])}{mapped}"
-    return f"adds {_number(story['weight'])} × {how} = {_number(story['share'])}"
+    return f"share: {_number(story['weight'])} × {how} = {_number(story['share'])}"
 
 
 def _stream_lines(story: Explanation, fusion: Explanation | None) -> Iterator[str]:
@@ -86,8 +86,9 @@ def explanation_lines(explanation: Explanation) -> list[str]:
         lines += [f"  {line}" for line in _stream_lines(story, fusion)]
     if fusion:
         shares = [_number(story["share"]) for story in explanation["streams"]]
-        total = f"{' + '.join(shares)} = " if len(shares) > 1 else ""
-        lines.append(f"{fusion['reranker']} fusion: {total}{_number(fusion['fused'])}")
+        mode = fusion.get("score_mode", "sum")
+        folded = " + ".join(shares) if mode == "sum" else f"{mode}({', '.join(shares)})"
+        lines.append(f"{fusion['reranker']} fusion: {f'{folded} = ' if shares[1:] else ''}{_number(fusion['fused'])}")
         lines += [f"  {line}" for line in _rule_lines(fusion["rules"])]
     if rescored := explanation.get("rescored"):
         lines.append(
@@ -121,7 +122,10 @@ def _rule_parts(steps: Iterable[Explanation]) -> Iterator[Part]:
 def score_parts(explanation: Explanation) -> list[Part]:
     """Split a score into parts that add up to it. A rule inside a fused stream is part of that stream's share."""
     if fusion := explanation["fusion"]:
-        streams = [Part(story["field"], "stream", story["share"]) for story in explanation["streams"]]
+        stories, mode = explanation["streams"], fusion.get("score_mode")
+        counted = [max(stories, key=lambda story: story["share"])] if mode == "max" else stories
+        divisor = len(stories) if mode == "avg" else 1
+        streams = [Part(story["field"], "stream", story["share"] / divisor) for story in counted]
         return [*streams, *_rule_parts(fusion["rules"])]
     (story,) = explanation["streams"]
     # What ran before the score was normalised is on another scale.

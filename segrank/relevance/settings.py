@@ -27,8 +27,10 @@ class Setting(NamedTuple):
     def applied(self, options: Options) -> Options:
         options, boosts = copied(options), dict(self.boosts)
         if self.method:
-            rules = {name: rule for name, rule in options.get("fusion", {}).items() if name in ("boost", "decay")}
-            options["fusion"] = dict(self.method) | {"weights": list(self.weights)} | rules
+            method = dict(self.method)
+            kept = ["boost", "decay", *["score_mode"] * (method["reranker"] == "weighted")]
+            given = {name: value for name, value in options.get("fusion", {}).items() if name in kept}
+            options["fusion"] = method | {"weights": list(self.weights)} | given
         for _, function in boost_functions(options):
             function["weight"] = boosts.get(function.get("name", ""), function["weight"])
         return options

@@ -4,11 +4,12 @@ import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from segrank.client.hits import records
+import pyarrow as pa
+
 from segrank.ranking.errors import InvalidData, InvalidRequest
-from segrank.ranking.schema import Schema
 
 if TYPE_CHECKING:
     from segrank.ingest.files import File
@@ -20,7 +21,8 @@ _HEAD_LINES = 8
 
 def query_id(given: Any) -> str:
     """pandas writes 7 as 7.0 once a column has had a gap, and may do so in only one of the two files."""
-    return re.sub(r"^(\d+)\.0+$", r"\1", str(given).strip())
+    text = str(given).strip()
+    return re.sub(r"^(\d+)\.0+$", r"\1", text) if "." in text else text
 
 
 class Sheet:
@@ -31,7 +33,7 @@ class Sheet:
 
         self.name = os.fspath(data) if isinstance(data, str | os.PathLike) else f"the {what}"
         self._source = Source(data, **read_options)
-        self._fields, self._table = self._source.read(types)
+        self._table = self._source.read(types)[1]
         self.columns: list[str] = self._table.column_names
         self.locate: Callable[[int], str] = self._source.locate
 
@@ -52,8 +54,9 @@ class Sheet:
         """Return a column's values, or nulls for a column that was not found."""
         if column is None:
             return [None] * self._table.num_rows
-        schema = Schema.model_construct(key="", fields=tuple(self._fields), dynamic=False)
-        return [row[column] for row in records(self._table.select([column]), schema)]
+        values: list[Any] = self._table[column].to_pylist()
+        is_sparse = pa.types.is_map(self._table[column].type)
+        return [None if pairs is None else dict(pairs) for pairs in values] if is_sparse else values
 
 
 class TextFile:
@@ -76,7 +79,7 @@ class TextFile:
         encoding = ReadOptions(**read_options).encoding
         if not isinstance(data, str | os.PathLike) or read_options.keys() - {"encoding"}:
             return None
-        if data == "-" or (os.path.exists(data) and not (os.path.isfile(data) or os.path.isdir(data))):  # noqa: PTH110, PTH112, PTH113
+        if data == "-" or Path(data).is_fifo():
             raise InvalidRequest("queries and judgments are read from files, not from a pipe")
         first, *others = find_files(data)
         return None if others or first.format() in ("parquet", "arrow") else cls(first, encoding)

@@ -1,4 +1,4 @@
-"""A server on a free loopback port, and headless Chromium to look at it with."""
+"""The gateway on a free loopback port, and headless Chromium to look at it with."""
 
 import os
 import shutil
@@ -9,6 +9,10 @@ from contextlib import contextmanager
 import pytest
 import uvicorn
 
+from segrank.gateway.guards import Guard
+from segrank.gateway.rest.app import http_app
+from segrank.gateway.service import Service
+
 FLAGS = (
     "--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking",
     "--disable-component-update", "--disable-sync", "--disable-dev-shm-usage", "--window-size=1280,860",
@@ -16,9 +20,13 @@ FLAGS = (
 
 
 @contextmanager
-def serving(app):
+def serving(db, token=None):
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        server = uvicorn.Server(uvicorn.Config(app, log_level="error"))
+        # The gateway's app must be made on the loop that serves it.
+        config = uvicorn.Config(
+            lambda: http_app(Service(db), Guard("127.0.0.1", token)), factory=True, lifespan="off", log_config=None
+        )
+        server = uvicorn.Server(config)
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()
         try:

@@ -71,7 +71,7 @@ def test_the_copied_requests_give_the_hits_on_show(client, shop_db, fusion):
 )
 def test_a_wrong_request_names_the_cause(client, changes, message):
     reply = compare(client, PLAIN | changes)
-    assert reply.status_code == 400 and message in reply.json()["error"]
+    assert reply.status_code == 400 and message in reply.json()["error"]["message"]
 
 
 @pytest.mark.parametrize("body", [b"", b"[]", b"\xff", b"[" * 100_000, b" " * 5 * 2**20], ids=range(5))

@@ -1,10 +1,8 @@
 import json
 
 import pytest
-from fastapi import FastAPI, Response
 
 from segrank import Boost, Stream, Weighted
-from segrank.gateway.console import console_router
 from tests.console.browsing import Console, chromium, serving
 from tests.console.conftest import MARKUP
 
@@ -20,9 +18,7 @@ def driver(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def url(shop_db):
-    app = FastAPI()
-    app.include_router(console_router(shop_db))
-    with serving(app) as address:
+    with serving(shop_db) as address:
         yield address
 
 
@@ -101,15 +97,7 @@ def test_documents_stay_text_and_keys_stay_exact(page):
 
 
 def test_the_token_is_asked_for_and_sent(driver, shop_db):
-    app = FastAPI()
-    app.include_router(console_router(shop_db))
-
-    @app.middleware("http")
-    async def guard(request, proceed):
-        admitted = request.url.path == "/" or request.headers.get("authorization") == f"Bearer {TOKEN}"
-        return await proceed(request) if admitted else Response(status_code=401)
-
-    with serving(app) as address:
+    with serving(shop_db, TOKEN) as address:
         driver.get(address)
         page = Console(driver)
         page.type("#token-dialog[open] #token", "wrong\n")

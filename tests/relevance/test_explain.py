@@ -52,7 +52,7 @@ def recompute_share(story, fusion):
 
 
 def check_explanation(hit, request, row):
-    explanation, fused = hit.explanation, 0.0
+    explanation, shares = hit.explanation, []
     fusion = explanation["fusion"]
     for story in explanation["streams"]:
         stream = request["streams"][story["stream"]]
@@ -66,9 +66,13 @@ def check_explanation(hit, request, row):
         if fusion:
             assert close(story["normalized"], recompute_share(story, fusion))
             assert story["share"] == story["weight"] * story["normalized"]
-            fused += story["share"]
+            shares.append(story["share"])
     if fusion:
-        assert fused == fusion["fused"]
+        fused = {"sum": sum(shares), "max": max(shares), "avg": sum(shares) / len(shares)}[
+            fusion.get("score_mode", "sum")
+        ]
+        assert close(fused, fusion["fused"])
+        fused = fusion["fused"]
         score = recompute_rules(fusion["rules"], fused, {"fusion": request["fusion"]}, row)
     assert score == explanation["score"] == hit.score
     parts = [part.value for part in score_parts(explanation)]
@@ -115,7 +119,7 @@ def test_rendering_shows_every_step(db):
         "  boost: 0.6 × 3 = 1.8, the product of",
         "    in stock gives 1.5 (stock > 0)",
         "    sold gives 2 (sold = 16)",
-        "  adds 1 × 1 / (1 + 1) = 0.5",
+        "  share: 1 × 1 / (1 + 1) = 0.5",
         "rrf fusion: 0.5",
         "  exp decay at added = 2025-01-01: 0.5 × 0.5 = 0.25",
     ]

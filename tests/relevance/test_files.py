@@ -31,12 +31,18 @@ def saved(tmp_path, name, content):
         ("q.json", json.dumps(QUERIES, indent=2)),
         (
             "topics.301",
-            "<top>\n<num> Number: 007\n<title> rain,\nwind\n<desc> x\n</top>\n<top><num>8</num><title>1984</title></top>",
+            "<top>\n<num> Number: 007\n<title> rain,\nwind\n<desc> x\n</top>\n"
+            "<top><num>8</num><title>1984</title></top>",
         ),
     ],
 )
 def test_query_files(tmp_path, name, content):
     assert {query.id: query.text for query in read_queries(saved(tmp_path, name, content), SCHEMA)} == QUERIES
+
+
+def test_sparse_queries():
+    schema = Schema(key="id", fields=[Field("id", "int"), Field("splade", "sparse")])
+    assert read_queries([{"splade": {"7": 0.5}}], schema)[0].by_field == {"splade": {7: 0.5}}
 
 
 def test_a_line_a_query(tmp_path):

@@ -23,7 +23,7 @@ async function call(path, body) {
   });
   if (response.status === 401) askForToken();
   const reply = await response.json().catch(() => ({}));
-  if (!response.ok) throw new Error(reply.error ?? reply.message ?? `the server answered ${response.status}`);
+  if (!response.ok) throw new Error(reply.error?.message ?? `the server answered ${response.status}`);
   return reply;
 }
 

@@ -24,7 +24,7 @@ async def _reply(view: Callable[[], Any]) -> Response:
         return JSONResponse(await run_in_threadpool(view), headers=_HEADERS)
     except SegrankError as error:
         status = next(status for kind, status in _STATUSES if isinstance(error, kind))
-        return JSONResponse({"error": str(error).encode(errors="replace").decode()}, status, _HEADERS)
+        return JSONResponse({"error": {"type": type(error).__name__, "message": str(error)}}, status, _HEADERS)
 
 
 async def _body(request: Request) -> bytearray:
