@@ -20,7 +20,8 @@ from segrank.ranking.limits import MAX_TIMEOUT_S
 _log = logging.getLogger("segrank")
 
 _WATCH_EVERY_S = 1.0
-_SCHEDULE_TIMEOUT_S = 120.0
+_SCHEDULING_SHARE = 0.2
+"""Of `startup_timeout_s`. Ray leaves an actor that it cannot place pending, with no error."""
 _PULSE_HEDGES = 2
 """A pulse that takes this many times `hedge_after_s` counts as missing."""
 _WRITER_PATIENCE = 3
@@ -55,17 +56,24 @@ class Supervisor:
         """Return once these actors run this version, are warm and see the data."""
 
         async def check_one(link: ActorLink) -> None:
-            try:
-                pulse = await link.pulse(min(_SCHEDULE_TIMEOUT_S, self._spec.config.startup_timeout_s))
-            except (TimeoutError, ConnectionError):
-                raise Unavailable(
-                    f"Ray did not start {link.name}: it needs a node with {self._spec.config.cpus_per_worker:g} free "
-                    "CPUs (cpus_per_worker) that has segrank installed"
-                ) from None
-            check_version(link.name, pulse["version"])
+            check_version(link.name, (await self._await_pulse(link))["version"])
             await link.call("check", {"evidence": evidence})
 
         await asyncio.gather(*map(check_one, links))
+
+    async def _await_pulse(self, link: ActorLink) -> dict[str, Any]:
+        timeout_s = _SCHEDULING_SHARE * self._spec.config.startup_timeout_s
+        give_up = time.monotonic() + timeout_s
+        while True:
+            with suppress(TimeoutError, ConnectionError):
+                return await link.pulse(timeout_s)
+            # One that has answered before is only restarting.
+            if not link.last_pulse or time.monotonic() > give_up:
+                raise Unavailable(
+                    f"Ray did not start {link.name}: it needs a node that has segrank installed, and "
+                    f"{self._spec.config.cpus_per_worker:g} CPUs free (cpus_per_worker)"
+                )
+            await asyncio.sleep(_WATCH_EVERY_S)
 
     async def resize(self, config: Cluster, evidence: list[Any] | None) -> int:
         """Change the number of workers or replicas while serving. Return how many segments changed hands."""

@@ -13,7 +13,7 @@ import segrank
 from segrank.cluster import standing
 from segrank.cluster.config import Cluster
 from segrank.cluster.settings import LOOPBACK
-from segrank.ranking.errors import InvalidRequest, NotFound, StorageError, VersionMismatch
+from segrank.ranking.errors import InvalidRequest, NotFound, StorageError, Unavailable, VersionMismatch
 from tests.cluster.ray_nodes import ray_nodes
 from tests.cluster.support import (
     SEGMENTS,
@@ -112,6 +112,34 @@ def test_killing_a_worker_fails_no_request(books):
         healthy()
     assert_unharmed(traffic)
     assert all("error" not in worker for worker in books.session.call("stats")["workers"])
+
+
+@pytest.mark.slow
+def test_actors_removed_from_ray_are_replaced(books, nodes):
+    import ray
+
+    def remove(role):
+        ray.kill(ray.get_actor(next(name for name in named_actors() if name.endswith(role)), "segrank"))
+
+    victim = healthy()["workers"][1]
+    with Traffic(books) as traffic:
+        remove(victim["name"])
+        eventually(lambda: status()["workers"][1]["pid"] != victim["pid"])
+    assert_unharmed(traffic)
+    assert [node["workers"] for node in healthy()["nodes"]] == [1, 1, 1]
+
+    remove("coordinator")
+    eventually(lambda: len(named_actors()) == 4)
+    assert standing.up(Cluster(address=nodes.address)).status["health"] == "healthy"
+    assert is_right(0, books.search(request(0)))
+
+
+@pytest.mark.slow
+def test_a_worker_that_ray_cannot_place_is_an_error_and_nothing_is_left(books, nodes, root):
+    config = Cluster(address=nodes.address, data=str(root), name="greedy", cpus_per_worker=1, startup_timeout_s=40)
+    with pytest.raises(Unavailable, match=r"Ray did not start .* 1 CPUs free"):
+        standing.up(config)
+    assert len(named_actors()) == 5
 
 
 def test_freezing_a_worker_fails_no_request(books):
