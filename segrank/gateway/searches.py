@@ -20,9 +20,9 @@ from segrank.ranking.schema import Key
 
 INERT = frozenset(
     """M beam_width cluster_id collection_id dim_max_score_ratio drop_ratio_build drop_ratio_search ef efConstruction
-    hints ignore_growing index_type itopk_size iterator level max_empty_result_buckets max_iterations min_iterations
-    nlist nprobe page_retain_order rbq_bits_query refine_k reorder_k search_k search_list search_width
-    strict_group_size team_size""".split()  # noqa: SIM905
+    guarantee_timestamp hints ignore_growing index_type iterator itopk_size level max_empty_result_buckets
+    max_iterations min_iterations nlist nprobe page_retain_order rbq_bits_query refine_k reorder_k search_k
+    search_list search_width strict_group_size team_size""".split()  # noqa: SIM905
 )
 """They tune an approximate index or a cluster, and cannot change an exact answer."""
 _OF_STREAM = ("radius", "range_filter", "boost", "decay")
