@@ -8,19 +8,17 @@ import os
 import threading
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from typing import Any, Protocol
+from typing import Any
 
 from segrank.cluster.config import TOKEN_VARIABLE
+from segrank.coordinator.links import Link
+from segrank.coordinator.metrics import CONTENT_TYPE, between, render
 from segrank.ranking.errors import InvalidRequest, SegrankError, import_extra
 
 _log = logging.getLogger("segrank")
 
 _SCRAPE_TIMEOUT_S = 10.0
 _LOG_EVERY_S = 60.0
-
-
-class _Coordinator(Protocol):
-    async def call(self, method: str, arguments: dict[str, Any]) -> Any: ...
 
 
 def _is_loopback(host: str) -> bool:
@@ -36,11 +34,9 @@ def check_exposure(host: str) -> None:
     import_extra("prometheus_client", "server")
 
 
-def serve_metrics(host: str, port: int, coordinator: _Coordinator) -> None:
+def serve_metrics(host: str, port: int, coordinator: Link) -> None:
     """Answer GET /metrics from a thread, for as long as the process lives."""
     check_exposure(host)
-    from segrank.coordinator import metrics
-
     loop = asyncio.get_running_loop()
     token = os.environ.get(TOKEN_VARIABLE)
 
@@ -57,9 +53,9 @@ def serve_metrics(host: str, port: int, coordinator: _Coordinator) -> None:
                 stats = asyncio.run_coroutine_threadsafe(coordinator.call("stats", {}), loop).result(_SCRAPE_TIMEOUT_S)
             except (SegrankError, TimeoutError):
                 return self.send_error(HTTPStatus.SERVICE_UNAVAILABLE)
-            body = metrics.render(stats)
+            body = render(stats)
             self.send_response(HTTPStatus.OK)
-            self.send_header("Content-Type", metrics.CONTENT_TYPE)
+            self.send_header("Content-Type", CONTENT_TYPE)
             self.send_header("Content-Length", str(len(body)))
             self.end_headers()
             self.wfile.write(body)
@@ -75,14 +71,12 @@ def serve_metrics(host: str, port: int, coordinator: _Coordinator) -> None:
     threading.Thread(target=server.serve_forever, daemon=True).start()
 
 
-async def log_traffic(coordinator: _Coordinator) -> None:
-    from segrank.coordinator import metrics
-
+async def log_traffic(coordinator: Link) -> None:
     before = await coordinator.call("stats", {})
     while True:
         await asyncio.sleep(_LOG_EVERY_S)
         now = await coordinator.call("stats", {})
-        traffic = metrics.between(before, now)
+        traffic = between(before, now)
         if traffic["requests"] or traffic["writes"]:
             _log.info("%d requests in the last minute", traffic["requests"], extra={"event": "traffic", **traffic})
         before = now

@@ -4,6 +4,7 @@ The program that asks for it never imports Ray, so its signal handlers, variable
 does not reach the actors, and it may run several heads at once.
 """
 
+import importlib.resources
 import json
 import os
 import secrets
@@ -19,7 +20,6 @@ from typing import Any, NamedTuple
 
 import psutil
 
-import segrank
 from segrank.cluster.config import Spec
 from segrank.cluster.messages import read_answer
 from segrank.cluster.settings import LOOPBACK, ONE_THREAD
@@ -117,7 +117,7 @@ def _environment(folder: Path) -> dict[str, str]:
         | LOOPBACK
         | ONE_THREAD
         | {
-            "PYTHONPATH": os.pathsep.join([*path, str(Path(segrank.__file__).parent.parent)]),
+            "PYTHONPATH": os.pathsep.join([*path, str(Path(str(importlib.resources.files("segrank"))).parent)]),
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN_PATH": str(folder / "token"),
             "RAY_TMPDIR": str(folder),
