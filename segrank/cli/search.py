@@ -72,7 +72,9 @@ def command(
     offsets = [0 if hits.error else int(found.get("offset", 0)) for hits, found in zip(results, requests, strict=True)]
     print_hits(results, form, schema.key, offsets)
     if errors:
-        raise InvalidRequest(f"{len(errors):,} of {counted(len(results), 'request')} failed")
+        raise InvalidRequest(
+            f"{len(errors):,} of {counted(len(results), 'request')} failed, the first with: {errors[0]}"
+        )
 
 
 def _fields_to_show(schema: Schema) -> list[str]:

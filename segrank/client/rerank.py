@@ -50,6 +50,10 @@ class _Candidates:
         self._source = data if isinstance(data, Source) else Source(data)
         fields, table = self._source.read(None)
         names = table.column_names
+        self.is_empty = not table.num_rows
+        if self.is_empty:
+            # A header alone gives no types to check the rules against.
+            return
 
         def column(what: str, given: str | None, *usual: str) -> str:
             if (found := find_column(names, *([given] if given else usual))) is None:
@@ -64,6 +68,9 @@ class _Candidates:
             column("id", options.id, "id", "_id"),
             column("score", options.score, "score", "_score", "distance"),
         )
+        if pa.types.is_floating(table[key].type):
+            # pandas writes 117.0 for 117. A real fraction is refused with its row.
+            fields, table = self._source.read({key: "int"})
         self.schema = Schema(key=key, fields=fields)
         if self.schema[score].kind not in ("int", "float"):
             raise InvalidData(f"the scores in {score!r} must be numbers, not {self.schema[score].kind}")
@@ -145,9 +152,9 @@ def rerank(candidates: Any, **options: Any) -> Hits:
 def _rerank(data: Any, options: Rerank) -> Hits:
     if isinstance(data, Hits):
         data = [hit.fields | {"id": hit.id, "score": hit.score} for hit in data]
-    if isinstance(data, list | tuple) and not data:
+    if (isinstance(data, list | tuple) and not data) or (candidates := _Candidates(data, options)).is_empty:
         return Hits([], [], Schema(key="id", fields=[{"name": "id", "kind": "int"}]), None)
-    candidates, params, seed = _Candidates(data, options), options.filter_params, fresh_seed()
+    params, seed = options.filter_params, fresh_seed()
     schema, metrics = candidates.schema, _metrics(options, candidates.streams)
     check_shared_boost(options.boost, [Rules(metric) for metric in metrics.values()])
     filters, seeds = resolve_filters(schema, [options.filter], params), seeds_of([options])

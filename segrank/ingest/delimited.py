@@ -119,6 +119,8 @@ class DelimitedInput(FileInput):
         sample = self._sample(self._delimiter)
         if not sample:
             raise InvalidData(f"{self.name} is empty")
+        if any("\0" in cell for cell in sample[0][1]):
+            raise InvalidData(f"{self.name} has NUL characters in its header; if it is text, try --encoding utf-16-le")
         if sample[0][1][0].startswith("```"):
             raise InvalidData(f"{self.name} starts with a Markdown fence (```); remove it and the closing one")
         start = 0 if self.options.skip_rows is not None else self._title_rows(sample)
@@ -146,7 +148,7 @@ class DelimitedInput(FileInput):
         """Count the rows above the header: lone cells, or short rows that a blank row sets apart."""
         width = Counter(_filled(cells) for _, cells in reversed(sample)).most_common(1)[0][0]
         start = next(position for position, (_, cells) in enumerate(sample) if _filled(cells) >= width)
-        if start == 0 or width < 2:
+        if start == 0 or width < 2 or matches(pa.array(sample[start][1]), NUMBER).true_count:
             return 0
         above, (number, cells) = sample[:start], sample[start]
         set_apart = number > above[-1][0] + 1

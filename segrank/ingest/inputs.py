@@ -49,7 +49,7 @@ def _decoded(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     """Return one plain array, whatever encoding or wrapper the values came in."""
     if isinstance(column, pa.ChunkedArray):
         column = column.combine_chunks()
-    if isinstance(column.type, pa.BaseExtensionType) and column.type != pa.uuid():
+    if isinstance(column.type, pa.FixedShapeTensorType):
         column = column.storage
     if pa.types.is_dictionary(column.type):
         column = column.dictionary.cast(_without_views(column.type.value_type)).take(column.indices)
@@ -111,7 +111,7 @@ class FrameInput(Input):
         if series.dtype == object:
             return list(series)
         try:
-            return _decoded(pa.array(series))
+            return _decoded(pa.array(series.dt.to_timestamp() if str(series.dtype).startswith("period") else series))
         except pa.ArrowException:
             return list(series)
 

@@ -133,7 +133,8 @@ def _rows_inside(document: Any) -> list[Any] | None:
     if all(isinstance(value, dict) and value for value in values):
         if all(name.isdigit() for name in document):
             return values
-        if all(value.keys() == values[0].keys() for value in values) and all(map(str.isdigit, values[0])):
+        share_labels = len(values) > 1 and all(value.keys() == values[0].keys() for value in values)
+        if share_labels and all(map(str.isdigit, values[0])):
             return [{name: column[label] for name, column in document.items()} for label in values[0]]
     wrappers = ("data", "rows", "records", "items", "results", "hits", "documents")
     tables = [value for name, value in document.items() if name in wrappers or len(document) == 1]

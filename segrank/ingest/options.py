@@ -1,6 +1,7 @@
 """What a user can say about a file when the file itself does not settle it."""
 
 import codecs
+import re
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
@@ -16,6 +17,14 @@ def _known_encoding(name: str) -> str:
     except LookupError:
         raise ValueError("expected a text encoding such as utf-8, cp1252 or utf-16") from None
     return "utf-8-sig" if codecs.lookup(name).name == "utf-8" else name
+
+
+def _usable_date_format(text: str) -> str:
+    directives = re.findall("%(.?)", text.replace("%%", ""))
+    is_strptime = 0 < len(directives) == len(set(directives) & set("aAbBcdfGHIjmMpSuUVwWxXyYzZ"))
+    if not is_strptime and text not in ("excel", "unix", "unix_ms"):
+        raise ValueError("expected a strptime format such as %d/%m/%Y, or excel, unix or unix_ms")
+    return text
 
 
 Names = Annotated[tuple[str, ...], BeforeValidator(lambda value: (value,) if isinstance(value, str) else value)]
@@ -36,5 +45,5 @@ class ReadOptions(Model):
     columns: Names = ()
     exclude: Names = ()
     decimal: Literal[".", ","] | None = None
-    date_format: str | None = None
+    date_format: Annotated[str, AfterValidator(_usable_date_format)] | None = None
     nulls: Names = ()

@@ -78,7 +78,7 @@ def to_scalars(column: Column, kind: str, spelling: Spelling) -> pa.Array:
         return _from_values(column, kind, spelling)
     if is_text(column.type) and (kind in ("string", "timestamp") or spelling.lenient):
         column = _from_text(spelling.without_nulls(column.cast(pa.large_string())), kind, spelling)
-    elif kind == "timestamp" and (pa.types.is_timestamp(column.type) or pa.types.is_date(column.type)):
+    if kind == "timestamp" and (pa.types.is_timestamp(column.type) or pa.types.is_date(column.type)):
         column = _timestamps(column)
     elif kind == "float" and column.type == pa.float32():
         column = column.cast(pa.string()).cast(pa.float64())
@@ -233,7 +233,7 @@ def _jsonable(value: Any) -> Any:
     if isinstance(simple, date | datetime):
         return simple.isoformat()
     if simple is value:
-        raise ValueError(f"JSON cannot hold {shown(value)}")
+        raise ValueError(f"JSON cannot hold {shown(value)}; --exclude FIELD leaves the column out")
     return simple
 
 
@@ -249,5 +249,7 @@ def json_text(value: Any) -> str:
 
 def to_json(column: Column, spelling: Spelling) -> pa.Array:
     """Text in an Arrow column or a cell is JSON text; a Python string is a JSON string."""
+    if not isinstance(column, list) and isinstance(column.type, pa.JsonType):
+        column = column.storage
     written = not isinstance(column, list) and is_text(column.type)
     return pa.array(each(literals(column, spelling) if written else values_of(column), json_text), pa.large_string())

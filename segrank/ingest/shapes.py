@@ -50,6 +50,8 @@ def _arrow_shape(arrow_type: pa.DataType) -> str | None:
         return "timestamp"
     if is_number(arrow_type):
         return "int" if pa.types.is_integer(arrow_type) else "float"
+    if isinstance(arrow_type, pa.JsonType):
+        return "object"
     if pa.types.is_decimal(arrow_type):
         return "float" if arrow_type.scale else "int"
     if pa.types.is_map(arrow_type):
@@ -105,7 +107,7 @@ class Shapes:
         if shape == "string":
             self.rows[shape] += 0
             return column
-        if is_list(column.type) and (item := _arrow_shape(column.type.value_type)) not in (None, "sparse"):
+        if is_list(column.type) and (item := _arrow_shape(column.type.value_type)) in _SCALARS.values():
             shape = "list"
             self.items.add(str(item))
             self._count_lengths(column.value_lengths())

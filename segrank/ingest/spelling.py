@@ -46,6 +46,7 @@ _DAY_OR_MONTH_FIRST = {
 _CLOCK_PARTS = r"^(?P<hour>\d+)(?P<rest>[:\d.,]+) ?(?:(?P<half>[AaPp])[Mm])? ?(?P<zone>.*)$"
 _COUNTED_TIME = {"excel": (-25_569 * DAY, DAY), "unix": (0, 10**6), "unix_ms": (0, 10**3)}
 """For each date format that is a number: its zero and its unit, in microseconds."""
+_SPREADSHEETS_ROUND_FROM = 10**11
 _YEARS_1_TO_9999 = range(parse_time(datetime.min), parse_time(datetime.max) + 1)
 TIMESTAMP = pa.timestamp("us", "UTC")
 
@@ -251,6 +252,8 @@ def _whole_number(text: str) -> int:
     number = Decimal(text) if len(text.lower().partition("e")[2]) < 5 else Decimal("inf")
     if not -(2**63) <= number < 2**63:
         raise ValueError(f"{shown(text)} does not fit a 64-bit integer")
+    if abs(number) >= _SPREADSHEETS_ROUND_FROM and int(number.as_tuple().exponent) > 0:
+        raise ValueError(f"{text} has lost its last digits, as happens in a spreadsheet; export the column as text")
     if number != int(number):
         raise ValueError(f"expected a whole number, not {text}")
     return int(number)

@@ -77,7 +77,7 @@ def _checked(matrix: NDArray[Any], field: Field) -> NDArray[np.float32]:
     if field.metric == "COSINE" and np.count_nonzero(matrix[:, 0]) < len(matrix):
         unsure = np.flatnonzero(matrix[:, 0] == 0)
         for row in unsure[~matrix[unsure].any(axis=1)]:
-            raise BadValue(row, "a zero vector has no cosine; remove the row, or pass --metric FIELD=IP")
+            raise BadValue(row, "a zero vector has no cosine; remove the row, or create with --metric FIELD=IP")
     return matrix
 
 

@@ -145,6 +145,12 @@ def test_rerank_fuses_streams_from_standard_input():
     assert scores("rerank", "-", "--id", "doc", stdin=rows) == pytest.approx({"08": 1 / 62 + 1 / 61, "07": 1 / 61})
 
 
+def test_rerank_takes_ids_saved_as_floats_and_a_file_without_rows():
+    assert scores("rerank", "-", stdin="id,score\n7.0,0.5\n") == {7: 0.5}
+    assert "row 2, field 'id': expected a whole number" in refusal("rerank", "-", stdin="id,score\n7.5,0.5\n")
+    assert scores("rerank", "-", "--boost", "2 if stock > 0", stdin="id,score,stock\n") == {}
+
+
 def test_users_text_stays_text():
     texts = ["[bold]x[/bold] :smile:", "\x1b[2Jgone\x9b\u202e", "=SUM(A1)", " @cmd", "-1"]
     rows = json.dumps([{"id": n, "score": -n, "=note": text} for n, text in enumerate(texts)])

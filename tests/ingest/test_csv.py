@@ -203,6 +203,10 @@ def test_a_reading_that_may_surprise_is_noted(saved, caplog, content, note):
         ('id,v\n1,"[1.0, 2.0]"\n2,"[1.0, ..., 2.0]"\n3,"[1.0, 2.0]"\n', "t.csv row 3, field 'v'"),
         ('id,vector\n1,"[1.0 2.0 ... 3.0]"\n', "cut short"),
         ('id,vector\n1,"[1.0, nan]"\n', "t.csv row 2, field 'vector': component 2 is nan"),
+        ("id,a\n9.78E+12,x\n", "t.csv row 2, field 'id': 9.78E+12 has lost its last digits"),
+        ("id,a\n\n1,x,y\n2,x,y\n", "t.csv row 3 has 3 cells"),
+        ("id,a\n1,0001-01-01T00:00:00+05:00\n", "outside the years"),
+        ("id,a\n1,x\n".encode("utf-16-le"), "--encoding utf-16-le"),
         ("", "t.csv is empty"),
     ],
 )

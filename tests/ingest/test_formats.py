@@ -146,6 +146,7 @@ def test_a_wrong_path_or_option_is_named(saved):
     assert "there is no file 'book.jsonl'; did you mean 'books.jsonl'?" in refusal("book.jsonl")
     assert "delimiter does not apply" in refusal("books.jsonl", delimiter=";")
     assert "expected a text encoding" in refusal("books.jsonl", encoding="klingon")
+    assert "expected a strptime format" in refusal("books.jsonl", date_format="dd/mm/yyyy")
     assert "expected a path" in refusal(7)
 
 

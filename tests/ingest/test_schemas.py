@@ -56,6 +56,10 @@ def test_an_empty_table_still_has_its_types():
     assert (kinds(schema), rows) == ({"id": "string", "n": "int", "d": "timestamp", "v": "dense[3]", "s": "sparse"}, [])
 
 
+def test_a_column_that_declares_json_is_json():
+    assert read(pa.table({"x": pa.array(['{"a": 1}', None], pa.json_())}))[1] == [{"x": {"a": 1}}, {"x": None}]
+
+
 def test_options_shape_the_fields():
     row = {"title": "a", "body": "b", "counts": [0, 0], "weights": {}, "sizes": [1.5, 2.5], "n": "12", "stock": None}
     schema, rows = read(
