@@ -6,17 +6,19 @@ Each server is filled once, through the protocol, and kept in the work folder.
 
 import asyncio
 import itertools
+import math
 import os
 import shutil
 import socket
 import subprocess
 import sys
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import httpx
 import psutil
 import pyarrow.parquet as pq
 from pymilvus import AnnSearchRequest, AsyncMilvusClient, DataType, Function, FunctionType, MilvusClient, RRFRanker
@@ -36,18 +38,22 @@ INSERT_ROWS, SMALL_ROWS, OVERHEAD_IN_FLIGHT = 5_000, 1_000, 64
 Search = Callable[[int], Awaitable[list[int]]]
 
 
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
 def is_listening(port: int) -> bool:
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 @contextmanager
-def serving(server: str, folder: Path, workers: int) -> Iterator[tuple[str, psutil.Process]]:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+def serving(server: str, folder: Path, workers: int, http_port: int = 0) -> Iterator[tuple[str, psutil.Process]]:
+    port = free_port()
     command: list[Any] = [LITE, "server", "--data-dir", folder]
     if server == "segrank":
-        command = [sys.executable, "-m", "segrank", "serve", folder, "--workers", workers, "--http-port", 0]
+        command = [sys.executable, "-m", "segrank", "serve", folder, "--workers", workers, "--http-port", http_port]
     with subprocess.Popen(
         [*map(str, command), "--host", "127.0.0.1", "--port", str(port)], stdout=sys.stderr
     ) as process:
@@ -159,13 +165,18 @@ async def drive(search: Search, in_flight: int, seconds: float, server: psutil.P
 
 
 async def measure(
-    uri: str, server: psutil.Process, corpus: Corpus, in_flight: tuple[int, ...], seconds: float
+    uri: str,
+    server: psutil.Process,
+    corpus: Corpus,
+    in_flight: tuple[int, ...],
+    seconds: float,
+    workloads: Sequence[str] = WORKLOADS,
 ) -> dict[str, list[dict[str, Any]]]:
     client = AsyncMilvusClient(uri)
     await client.load_collection(COLLECTION)
     await asyncio.to_thread(wait_until_idle, server)
     runs = {}
-    for workload in WORKLOADS:
+    for workload in workloads:
         search = through_pymilvus(client, corpus, workload)
         await drive(search, max(in_flight), seconds / 4, server)
         runs[workload] = [await drive(search, count, seconds, server) for count in in_flight]
@@ -173,28 +184,30 @@ async def measure(
     return runs
 
 
-def engine_cpu_ms(folder: Path, corpus: Corpus, workload: str, seconds: float) -> float:
-    """CPU for one search through the Python client, with as many in flight as the gateway is given."""
+def engine_cpu_ms(folder: Path, corpus: Corpus, workload: str, batch: int, seconds: float) -> float:
+    """CPU for one search through the Python client, in batches of the given size."""
     requests = [request(corpus, workload, query) for query in MEASURED]
     with segrank.connect(folder) as db:
-        collection, done = db[COLLECTION], 0
+        collection, endless, done = db[COLLECTION], itertools.cycle(requests), 0
         collection.search_many(requests)
         started, cpu = time.perf_counter(), time.process_time()
         while time.perf_counter() < started + seconds:
-            futures = [collection.submit(requests[(done + i) % len(requests)]) for i in range(OVERHEAD_IN_FLIGHT)]
-            done += len([future.result() for future in futures])
+            done += len(collection.search_many(itertools.islice(endless, batch)))
         return (time.process_time() - cpu) / done * 1e3
 
 
-def overhead(corpus: Corpus, seconds: float) -> list[dict[str, Any]]:
-    """On a small collection, where the scan's noise does not drown the difference."""
-    folder, _ = filled(corpus, "segrank", SMALL_ROWS)
-    with serving("segrank", folder, workers=0) as (uri, process):
-        runs = asyncio.run(measure(uri, process, corpus, (OVERHEAD_IN_FLIGHT,), seconds))
-    return [
-        {"workload": name, "server_ms": run["server_cpu_ms"], "engine_ms": engine_cpu_ms(folder, corpus, name, seconds)}
-        for name, (run,) in runs.items()
-    ]
+def overhead(corpus: Corpus, workload: str, seconds: float) -> dict[str, Any]:
+    """On a small collection, where the scan's noise does not drown the difference.
+
+    A batch has a cost of its own, so the engine alone is given batches as large as it got behind the gateway.
+    """
+    folder, http_port = filled(corpus, "segrank", SMALL_ROWS)[0], free_port()
+    with serving("segrank", folder, 0, http_port) as (uri, process):
+        (run,) = asyncio.run(measure(uri, process, corpus, (OVERHEAD_IN_FLIGHT,), seconds, [workload]))[workload]
+        stats = httpx.get(f"http://127.0.0.1:{http_port}/v1/stats", trust_env=False).json()
+    batch = math.ceil(stats["requests"] / stats["batches"])
+    engine_ms = engine_cpu_ms(folder, corpus, workload, batch, seconds)
+    return {"workload": workload, "batch": batch, "server_ms": run["server_cpu_ms"], "engine_ms": engine_ms}
 
 
 def throughput(corpus: Corpus, server: str, workers: int, seconds: float, refill: bool) -> dict[str, Any]:
@@ -250,11 +263,16 @@ def main() -> None:
         if part in options.only
     }
     sections = [search_table(servers), insert_table(servers)] if servers else []
-    costs = overhead(corpus, options.seconds) if "overhead" in options.only else []
+    costs = [overhead(corpus, workload, options.seconds) for workload in WORKLOADS if "overhead" in options.only]
     if costs:
         figures = [(cost["server_ms"], cost["engine_ms"], cost["server_ms"] - cost["engine_ms"]) for cost in costs]
-        rows = [[cost["workload"], *(f"{ms:.3f}" for ms in own)] for cost, own in zip(costs, figures, strict=True)]
-        sections.append(output.table(["Workload", "Server CPU ms", "Engine alone", "The gateway's share"], rows))
+        rows = [
+            [cost["workload"], cost["batch"], *(f"{ms:.3f}" for ms in own)]
+            for cost, own in zip(costs, figures, strict=True)
+        ]
+        sections.append(
+            output.table(["Workload", "Batch", "Server CPU ms", "Engine alone", "The gateway's share"], rows)
+        )
     for run in (run for held in servers.values() for runs in held["runs"].values() for run in runs):
         del run["answers"]
     results = {"conditions": output.conditions(corpus, len(cores)), "servers": servers, "overhead": costs}

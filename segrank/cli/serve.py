@@ -1,7 +1,5 @@
 """segrank serve: Milvus's gRPC and REST protocols, and our own requests over HTTP."""
 
-import asyncio
-import gc
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -63,7 +61,5 @@ def command(
                 say(f"  Milvus clients (gRPC)      {rpc}")
                 say(f"  REST, metrics and console  {http}")
             sys.stdout.flush()
-            # What start-up made stays for good, and the collector would pause requests to walk it.
-            gc.freeze()
 
-        asyncio.run(server.serve(db, guard, listening, ready))
+        server.serve(db, guard, listening, ready)

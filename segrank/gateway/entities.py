@@ -13,7 +13,7 @@ from segrank.gateway import limits
 from segrank.gateway.admin import check_partitions
 from segrank.gateway.params import Params, integer
 from segrank.gateway.searches import check_params
-from segrank.gateway.specs import FieldSpec
+from segrank.gateway.specs import INTEGER_BITS, FieldSpec, in_range
 from segrank.gateway.vector_types import narrowed, widened
 from segrank.gateway.view import View
 from segrank.ingest.vectors import dense_array
@@ -23,7 +23,6 @@ from segrank.ranking.schema import DEFAULT_PARTITION
 
 COUNT = "count(*)"
 
-_BITS = {"Int8": 8, "Int16": 16, "Int32": 32}
 _INERT = {"cluster_id", "collection_id", "ignore_growing", "iterator", "query_iter_last_pk", "reduce_stop_for_best"}
 _OF_QUERY = frozenset({"limit", "offset", "timezone", *_INERT})
 
@@ -39,10 +38,9 @@ def _check_sizes(spec: FieldSpec, column: pa.Array) -> None:
     scalar_type = spec.element_type or spec.type
     if scalar_type == "VarChar":
         refuse_above(pc.binary_length(column), "max_length", "bytes")
-    elif scalar_type in _BITS:
-        bound = 1 << _BITS[scalar_type] - 1
+    elif scalar_type in INTEGER_BITS:
         for value in pc.min_max(column).as_py().values():
-            if value is not None and not -bound <= value < bound:
+            if value is not None and not in_range(value, scalar_type):
                 raise InvalidData(f"{value} is out of range for the {scalar_type} field {spec.name!r}")
 
 

@@ -52,6 +52,8 @@ class Template(NamedTuple):
     request: dict[str, Any]
     params: Params
     decimals: int
+    vector_bytes: int
+    """Of the dense vectors among one hit's output fields."""
     blocks: bool
     """Whether starting it must wait for a model or for the engine, and so cannot be done on the event loop."""
 
@@ -106,7 +108,8 @@ def _template(
         request["partitions"] = covered
     blocks = not set(partitions) <= set(view.partitions)
     blocks |= any(view.schema[stream["field"]].embedding is not None for stream in request["streams"])
-    return Template(request, params, integer(params, "round_decimal", -1, -1, 15), blocks)
+    vector_bytes = sum(4 * (stored.dim or 0) for stored in view.schema.fields if stored.name in names)
+    return Template(request, params, integer(params, "round_decimal", -1, -1, 15), vector_bytes, blocks)
 
 
 def search(view: View, leg: Leg, outputs: Sequence[str], partitions: Sequence[str]) -> Template:
@@ -190,14 +193,20 @@ def check_query_count(count: int) -> None:
         raise InvalidRequest(f"a search takes 1 to {limits.MAX_QUERIES} queries (nq), not {count}")
 
 
+def check_reply_size(hits: int, vector_bytes: int = 0) -> None:
+    if hits > limits.MAX_RETURNED_HITS:
+        raise InvalidRequest(f"a search returns at most {limits.MAX_RETURNED_HITS} hits over all its queries")
+    if hits * vector_bytes > limits.MAX_REPLY_BYTES:
+        raise InvalidRequest(f"the vectors of {hits} hits could exceed {limits.MAX_REPLY_BYTES >> 20} MiB; lower limit")
+
+
 async def run(view: View, template: Template, queries: Sequence[Sequence[Any]], waiter: Waiter) -> list[Hits]:
     """`queries[s][q]` is query q of stream s."""
     request, count = template.request, len(queries[0])
     check_query_count(count)
     if any(len(own) != count for own in queries):
         raise InvalidRequest("every request of a hybrid search needs the same number of queries (nq)")
-    if count * request["limit"] * request.get("group_size", 1) > limits.MAX_RETURNED_HITS:
-        raise InvalidRequest(f"a search returns at most {limits.MAX_RETURNED_HITS} hits over all its queries")
+    check_reply_size(count * request["limit"] * request.get("group_size", 1), template.vector_bytes)
     requests = [
         request
         | {"streams": [stream | {"query": query} for stream, query in zip(request["streams"], row, strict=True)]}

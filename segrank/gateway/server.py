@@ -1,6 +1,7 @@
 """Runs both protocols on one event loop, until a signal asks it to drain."""
 
 import asyncio
+import gc
 import signal
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -8,6 +9,7 @@ from contextlib import contextmanager
 
 import grpc
 import uvicorn
+import uvloop
 
 from segrank.client.database import Database
 from segrank.gateway import limits
@@ -18,6 +20,7 @@ from segrank.gateway.rpc.server import rpc_server
 from segrank.gateway.service import Service
 from segrank.ranking.errors import Unavailable
 
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000
 _THREADS = 64
 """Blocking calls mostly wait for the engine, so there can be many more than cores."""
 
@@ -29,8 +32,16 @@ class _HttpServer(uvicorn.Server):
         yield
 
 
-async def serve(db: Database, guard: Guard, listening: Listening, ready: Callable[[int, int], object]) -> None:
-    """`ready` is told the gRPC and HTTP ports once they accept calls."""
+def serve(db: Database, guard: Guard, listening: Listening, ready: Callable[[int, int], object]) -> None:
+    """Take over the process until it is told to stop. `ready` is given the gRPC and HTTP ports once they are open."""
+    # What start-up made stays for good, and each call's objects live just long enough to be walked in vain.
+    gc.freeze()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    # grpcio schedules a dozen callbacks for each call, so the loop's own cost is much of the gateway's.
+    uvloop.run(_serve(db, guard, listening, ready))
+
+
+async def _serve(db: Database, guard: Guard, listening: Listening, ready: Callable[[int, int], object]) -> None:
     loop, stopping = asyncio.get_running_loop(), asyncio.Event()
     loop.set_default_executor(ThreadPoolExecutor(_THREADS, "segrank-gateway"))
     for number in (signal.SIGTERM, signal.SIGINT):

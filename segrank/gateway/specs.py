@@ -39,6 +39,8 @@ KINDS = {
     "Int8Vector": "dense",
     "SparseFloatVector": "sparse",
 }
+INTEGER_BITS = {"Int8": 8, "Int16": 16, "Int32": 32}
+_DEFAULT_TYPES = {"bool": (bool,), "int": (int,), "float": (int, float), "string": (str,), "timestamp": (str,)}
 _ELEMENT_TYPES = ("Bool", "Int8", "Int16", "Int32", "Int64", "Float", "Double", "VarChar")
 _REFUSED_TYPES = {
     "BinaryVector",
@@ -112,6 +114,11 @@ class CollectionSpec:
     created: int = 0
 
 
+def in_range(value: int, integer_type: str) -> bool:
+    bound = 1 << INTEGER_BITS[integer_type] - 1
+    return -bound <= value < bound
+
+
 def timestamp() -> int:
     """Return the time as Milvus counts it: milliseconds, above 18 bits of counter."""
     return time.time_ns() // 1_000_000 << 18
@@ -138,6 +145,14 @@ def check_properties(properties: Params, dynamic: bool = False) -> None:
             raise unsupported(f"the property {name}")
 
 
+def _check_default(spec: FieldSpec) -> None:
+    fits = type(spec.default) in _DEFAULT_TYPES.get(spec.kind, ())
+    if fits and spec.type in INTEGER_BITS:
+        fits = in_range(spec.default, spec.type)
+    if spec.default is not None and not fits:
+        raise InvalidRequest(f"the {spec.type} field {spec.name!r} cannot default to {shown(spec.default)}")
+
+
 def engine_field(spec: FieldSpec) -> Field:
     check_name("a field", spec.name)
     for name in (spec.type, spec.element_type):
@@ -148,6 +163,7 @@ def engine_field(spec: FieldSpec) -> Field:
     if "multi_analyzer_params" in spec.params:
         raise unsupported("multi_analyzer_params", "give each language a field of its own")
     refuse_unknown(spec.params, _FIELD_PARAMS | _INERT_FIELD_PARAMS, f"parameter of the field {spec.name!r},")
+    _check_default(spec)
     dim, _, _ = map(spec.size, ("dim", "max_length", "max_capacity"))
     options: dict[str, Any] = {"nullable": spec.nullable and not spec.primary, "default": spec.default}
     if spec.kind == "dense":

@@ -36,7 +36,8 @@ def test_the_node_sdk(server, guide, article):
     assert rankings["rrf_class"] == rankings["rrf"]
     same(rankings["weighted_class"], {2: 0.42 + 0.9, 1: 0.56 + 0.3, 3: 0.6})
     assert (life["pages"], life["hats"]) == ([1, 2, 3, 4], [2])
-    assert life["rows"] == [{"id": "1", "stock": None, "color": "red"}, {"id": "2", "stock": 2, "color": "red"}]
+    dynamic = {"$meta": {"color": "red"}}
+    assert life["rows"] == [{"id": "1", "stock": None} | dynamic, {"id": "2", "stock": 2} | dynamic]
 
 
 @pytest.mark.parametrize("library", ["langchain", "llamaindex"])

@@ -127,6 +127,10 @@ def test_a_full_schema_with_partitions_aliases_and_a_database(call, name):
 def test_milvus_errors(call, http, guide, tmp_path):
     assert http.post("/v2/vectordb/entities/search", content=b"{").json()["code"] == 1801
     assert "did you mean 'outputFields'" in call("entities/search", 1802, data=[GUIDE_QUERY], outputField=[])
+    key = {"fieldName": "id", "dataType": "Int64", "isPrimary": True}
+    for kind, default in (("Int8", 300), ("Int64", 1.0), ("JSON", {})):
+        fields = [key, {"fieldName": "n", "dataType": kind, "defaultValue": default}]
+        assert "cannot default to" in call("collections/create", 1100, schema={"fields": fields})
     assert "users/create" in call("users/create", 10)
     (path := tmp_path / "rows.jsonl").write_text('{"id": 1, "doctype": "x", "vector": [1, 1, 1, 1, 1]}')
     for data in (str(path), [str(path)]):
@@ -146,6 +150,7 @@ def test_our_own_requests_go_as_they_are(http, guide):
     assert len(good["hits"]) == 5
     assert "did you mean 'limit'" in bad["error"]["message"]
     assert http.post(f"/v1/collections/{guide}/search", json=request | {"limt": 1}).status_code == 400
+    assert http.post(f"/v1/collections/{guide}/search", json=[request | {"limit": 16_384}] * 65).status_code == 400
     assert http.post("/v1/collections/absent/search", json=request).status_code == 404
 
 

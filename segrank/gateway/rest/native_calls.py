@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict
 from typing import Any, Literal
 
@@ -12,11 +13,13 @@ from segrank.client.hits import Hits, records
 from segrank.coordinator.reads import Query
 from segrank.gateway import limits
 from segrank.gateway.errors import unsupported
+from segrank.gateway.params import integer
 from segrank.gateway.registry import DEFAULT_DATABASE
 from segrank.gateway.rest.endpoints import body_schema, json_response, read_body, service_of
-from segrank.gateway.searches import check_query_count
+from segrank.gateway.searches import check_query_count, check_reply_size
 from segrank.gateway.view import View
 from segrank.ranking.errors import InvalidRequest
+from segrank.ranking.limits import MAX_GROUP_SIZE, MAX_HITS
 from segrank.ranking.model import Model
 from segrank.ranking.request import Search
 from segrank.ranking.schema import Schema
@@ -48,6 +51,14 @@ def _result(hits: Hits) -> dict[str, Any]:
         return {"error": {"type": type(hits.error).__name__, "message": str(hits.error)}}
     facts = {"version": hits.version, "exact": hits.exact, "coverage": hits.coverage, "seed": hits.seed}
     return {"hits": hits.to_dicts()} | facts
+
+
+def _most_hits(request: Any) -> int:
+    """A malformed request counts as none, and fails alone."""
+    with suppress(InvalidRequest):
+        if isinstance(request, dict):
+            return integer(request, "limit", 10, 1, MAX_HITS) * integer(request, "group_size", 1, 1, MAX_GROUP_SIZE)
+    return 0
 
 
 async def _on_thread(request: Request, name: str, action: Callable[[Collection], Any]) -> Response:
@@ -102,6 +113,7 @@ async def search(request: Request, name: str) -> Response:
     service, body = service_of(request), await read_body(request)
     if isinstance(body, list):
         check_query_count(len(body))
+        check_reply_size(sum(map(_most_hits, body)))
         return await _on_thread(request, name, lambda collection: list(map(_result, collection.search_many(body))))
 
     async def run(view: View) -> Response:
