@@ -71,7 +71,7 @@ def start(bench: Bench) -> Iterator[Outcome]:
         file = bench.root / "request.json"
         file.write_text(json.dumps(bench.requests(workload)(0), default=lambda vector: vector.tolist()))
         command = [sys.executable, "-m", "segrank", "search", str(bench.root / COLLECTION), "--request", str(file)]
-        search = partial(subprocess.run, command, check=True, capture_output=True)
+        search = partial(subprocess.run, command, check=True, stdout=subprocess.DEVNULL)
         began = time.perf_counter()
         search()
         detail = f"the median of 3, after a first run of {time.perf_counter() - began:.2f} s"

@@ -39,7 +39,8 @@ def plot(rows: Sequence[Row], cores: int, path: Path) -> None:
         bars = axes.barh(list(map(_label, shown)), [row["per_s"] for row in shown], color=colours)
         axes.bar_label(bars, fmt="{:,.0f}", padding=3)
         axes.set_title(workload, loc="left", fontweight="bold")
-        axes.set(xticks=[], xlim=(0, 1.18 * shown[-1]["per_s"]))
+        top = len(shown) - 0.4
+        axes.set(xticks=[], xlim=(0, 1.18 * shown[-1]["per_s"]), ylim=(top - heights[place // 2] + 0.8, top))
         axes.tick_params(length=0)
         axes.spines[["top", "right", "bottom"]].set_visible(False)
     figure.savefig(path, dpi=110)

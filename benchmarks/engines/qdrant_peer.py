@@ -89,7 +89,7 @@ class Engine(Peer):
             planned = [[{"ef": ef, "prefetch": size} for ef in steps(24, 4096)] for size in (12, 20)]
             return {SINGLE: [depths], PLANNED: [[step | {"planned": True} for step in steps_] for steps_ in planned]}
         if workload == "decay":
-            bands = ([10, 45], [10, 60], [30], [45], [60], [20, 60])
+            bands = ([15, 45], [12, 36], [10, 45], [5, 20, 50], [20, 60], [30], [45])
             ladders = [[{"prefetch": n, "bands": ends, "planned": True} for n in steps(12, 2048)] for ends in bands]
             return {SINGLE: [depths], PLANNED: ladders}
         if workload == "shuffle":
