@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import shutil
+import sys
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
@@ -25,7 +27,8 @@ from segrank.ranking.errors import InvalidRequest
 if TYPE_CHECKING:
     from segrank.ranking.schema import Schema
 
-_FIELDS_SHOWN = 6
+_VALUES_SHOWN = 3
+_WIDE_TERMINAL = 140
 
 
 def command(
@@ -78,7 +81,11 @@ def command(
 
 
 def _fields_to_show(schema: Schema) -> list[str]:
-    """The first few that fit a line, and the first that is searched by text."""
-    names = [field.name for field in schema.fields if not field.is_vector and field.name != schema.key]
-    searched = [field.embedding.source if field.embedding else field.name for field in schema.searchable]
-    return list(dict.fromkeys([*names[:_FIELDS_SHOWN], *[name for name in searched if name in names][:1]]))
+    """What a row is known by, the first few values that rules might read and, given room, the text searched."""
+    from segrank.relevance.rendering import label_field
+
+    short = [f.name for f in schema.fields if f.kind in ("int", "float", "bool", "timestamp") and f.name != schema.key]
+    searched = [f.embedding.source if f.embedding else f.name for f in schema.fields if f.analyzer or f.embedding]
+    has_room = not sys.stdout.isatty() or shutil.get_terminal_size().columns >= _WIDE_TERMINAL
+    names = [label_field(schema), *short[:_VALUES_SHOWN], *(searched[:1] if has_room else ())]
+    return list(dict.fromkeys(filter(None, names)))
