@@ -10,7 +10,6 @@ from segrank.loadtest import plots, tables
 from segrank.loadtest.tables import Results, Run, Table
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
-_PLOTTED = "Milliseconds a batch"
 
 
 def _shown(value: Any) -> str:
@@ -51,7 +50,7 @@ def _heading(run: Run) -> str:
 
 
 def _in_detail(run: Run) -> str:
-    shown = "".join(_table(table) for table in tables.details(run) if table.title != _PLOTTED)
+    shown = "".join(_table(table) for table in tables.details(run) if table.title != tables.PHASES)
     return f"<h2>In detail: {_heading(run)}</h2>{_figures(plots.of_run(run))}{shown}"
 
 

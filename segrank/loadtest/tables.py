@@ -9,6 +9,7 @@ Results = dict[str, Any]
 Run = dict[str, Any]
 
 _FIGURES = ["per second", "p50 ms", "p95 ms", "p99 ms", "max ms", "failed"]
+PHASES = "Milliseconds a batch"
 _LAGGING = 0.5
 
 
@@ -34,7 +35,7 @@ def main_step(run: Run) -> Step:
     """Return the step to look into: the highest rate that met the target, or else the most throughput."""
     steps: list[Step] = run["steps"]
     met = [step for step in steps if step["rate"] and step["rate"] == run["highest_rate"]]
-    return max(met or steps, key=lambda step: step["per_s"])
+    return max(met or steps, key=lambda step: (step["per_s"], step["sent"]))
 
 
 def describe_collection(results: Results) -> str:
@@ -70,8 +71,8 @@ def details(run: Run) -> Iterator[Table]:
         ]
         title = "Workers" if run["workers"] else "Workers (threads: memory is the whole process's)"
         yield Table(title, ["worker", "busy %", "calls", "private MB", "resident MB"], rows)
-        phases = engine["phase_ms"]
-        yield Table("Milliseconds a batch", list(phases), [[round(ms, 2) for ms in phases.values()]])
+    if engine and (phases := engine["phase_ms"]):
+        yield Table(PHASES, list(phases), [[round(ms, 2) for ms in phases.values()]])
     errors = [
         [own["load"], kind, error["count"], error["first"]]
         for own in run["steps"]
@@ -82,7 +83,7 @@ def details(run: Run) -> Iterator[Table]:
 
 
 def _check_findings(check: dict[str, Any] | None) -> Iterator[Finding]:
-    if check is None:
+    if check is None or not (check["checked"] or check["skipped"]):
         yield Finding("Answers were not checked.")
         return
     exact, versions = check["checked"] - check["approximate"], check["versions"]

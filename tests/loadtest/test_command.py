@@ -97,6 +97,7 @@ def test_the_report_in_a_browser(books, tmp_path):
         assert not browser.find_elements("css selector", "img, script, link") and not browser.get_log("browser")
 
 
+@pytest.mark.slow
 def test_a_terminal_shows_live_figures():
     screen, terminal = pty.openpty()
     command = [
@@ -153,3 +154,8 @@ def test_refusals(flags, cause, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("broken.toml").write_text("[data")
     assert cause in refusal("loadtest", *flags)
+
+
+def test_a_run_without_one_answer_fails_and_says_why():
+    out = segrank("loadtest", *SMALL, *BRIEFLY, "--workers", 0, "--rate", 200, "--timeout", 1e-6, status=1).out
+    assert "DeadlineExceeded" in out and "searches failed at 200 a second" in out and "were not checked" in out
