@@ -6,7 +6,6 @@ Each server is filled once, through the protocol, and kept in the work folder.
 
 import asyncio
 import itertools
-import math
 import os
 import shutil
 import socket
@@ -33,7 +32,7 @@ WORKLOADS = ("promote", "hybrid")
 IN_FLIGHT = {"segrank": (1, 64, 256), "lite": (1, 4, 16)}
 """Each server is reported at its best. Past these, Milvus Lite only queues."""
 COLLECTION = "corpus"
-INSERT_ROWS, SMALL_ROWS, OVERHEAD_IN_FLIGHT = 5_000, 1_000, 64
+INSERT_ROWS, OVERHEAD_IN_FLIGHT = 5_000, 64
 
 Search = Callable[[int], Awaitable[list[int]]]
 
@@ -71,6 +70,10 @@ def cpu_s(process: psutil.Process) -> float:
     return sum(sum(one.cpu_times()[:2]) for one in (process, *process.children(recursive=True)))
 
 
+def main_thread_cpu_s(process: psutil.Process) -> float:
+    return next(thread.user_time + thread.system_time for thread in process.threads() if thread.id == process.pid)
+
+
 def wait_until_idle(server: psutil.Process) -> None:
     """Both servers index and merge in the background, which is no part of serving searches."""
     busy_s = 1.0
@@ -80,7 +83,7 @@ def wait_until_idle(server: psutil.Process) -> None:
         busy_s = cpu_s(server) - before
 
 
-def fill(uri: str, server: psutil.Process, corpus: Corpus, rows: int) -> dict[str, float]:
+def fill(uri: str, server: psutil.Process, corpus: Corpus) -> dict[str, float]:
     """Insert as an application does, then index and compact. Only time inside pymilvus's calls is counted."""
     client = MilvusClient(uri)
     schema = client.create_schema()
@@ -96,8 +99,7 @@ def fill(uri: str, server: psutil.Process, corpus: Corpus, rows: int) -> dict[st
     indexes.add_index("terms", "SPARSE_INVERTED_INDEX", metric_type="BM25")
     client.create_collection(COLLECTION, schema=schema, index_params=indexes)
     insert_s, before = 0.0, cpu_s(server)
-    batches = pq.ParquetFile(corpus.file).iter_batches(min(rows, INSERT_ROWS))
-    for batch in itertools.islice(batches, -(-rows // INSERT_ROWS)):
+    for batch in pq.ParquetFile(corpus.file).iter_batches(INSERT_ROWS):
         records, started = batch.to_pylist(), time.perf_counter()
         client.insert(COLLECTION, records)
         insert_s += time.perf_counter() - started
@@ -108,16 +110,16 @@ def fill(uri: str, server: psutil.Process, corpus: Corpus, rows: int) -> dict[st
     client.close()
     wait_until_idle(server)
     settled = {"settle_s": time.perf_counter() - started, "total_cpu_s": cpu_s(server) - before}
-    return {"rows": rows, "insert_s": insert_s, "insert_cpu_s": insert_cpu_s} | settled
+    return {"rows": corpus.rows, "insert_s": insert_s, "insert_cpu_s": insert_cpu_s} | settled
 
 
-def filled(corpus: Corpus, server: str, rows: int, again: bool = False) -> tuple[Path, dict[str, float]]:
-    folder = corpus.work / f"gateway-{server}-{rows}"
+def filled(corpus: Corpus, server: str, again: bool = False) -> tuple[Path, dict[str, float]]:
+    folder = corpus.work / f"gateway-{server}-{corpus.rows}"
 
     def build() -> dict[str, float]:
         shutil.rmtree(folder, ignore_errors=True)
         with serving(server, folder, workers=0) as (uri, process):
-            return fill(uri, process, corpus, rows)
+            return fill(uri, process, corpus)
 
     if again:
         folder.with_name(f"{folder.name}.json").unlink(missing_ok=True)
@@ -153,6 +155,7 @@ async def drive(search: Search, in_flight: int, seconds: float, server: psutil.P
             done += 1
 
     await search(MEASURED[-1])
+    main_before = main_thread_cpu_s(server)
     before, own, started = cpu_s(server), time.process_time(), time.perf_counter()
     await asyncio.gather(*(user() for _ in range(in_flight)))
     return {
@@ -160,6 +163,7 @@ async def drive(search: Search, in_flight: int, seconds: float, server: psutil.P
         "per_s": done / (time.perf_counter() - started),
         "client_cpu_ms": (time.process_time() - own) / done * 1e3,
         "server_cpu_ms": (cpu_s(server) - before) / done * 1e3,
+        "main_thread_cpu_ms": (main_thread_cpu_s(server) - main_before) / done * 1e3,
         "answers": answers,
     }
 
@@ -189,7 +193,7 @@ def engine_cpu_ms(folder: Path, corpus: Corpus, workload: str, batch: int, secon
     requests = [request(corpus, workload, query) for query in MEASURED]
     with segrank.connect(folder) as db:
         collection, endless, done = db[COLLECTION], itertools.cycle(requests), 0
-        collection.search_many(requests)
+        collection.search_many(requests[:256])
         started, cpu = time.perf_counter(), time.process_time()
         while time.perf_counter() < started + seconds:
             done += len(collection.search_many(itertools.islice(endless, batch)))
@@ -197,21 +201,22 @@ def engine_cpu_ms(folder: Path, corpus: Corpus, workload: str, batch: int, secon
 
 
 def overhead(corpus: Corpus, workload: str, seconds: float) -> dict[str, Any]:
-    """On a small collection, where the scan's noise does not drown the difference.
+    """The whole server's CPU against the engine's alone, and that of the one thread that runs the gateway.
 
     A batch has a cost of its own, so the engine alone is given batches as large as it got behind the gateway.
     """
-    folder, http_port = filled(corpus, "segrank", SMALL_ROWS)[0], free_port()
+    folder, http_port = filled(corpus, "segrank")[0], free_port()
     with serving("segrank", folder, 0, http_port) as (uri, process):
         (run,) = asyncio.run(measure(uri, process, corpus, (OVERHEAD_IN_FLIGHT,), seconds, [workload]))[workload]
         stats = httpx.get(f"http://127.0.0.1:{http_port}/v1/stats", trust_env=False).json()
-    batch = math.ceil(stats["requests"] / stats["batches"])
+    batch = round(stats["requests"] / stats["batches"])
     engine_ms = engine_cpu_ms(folder, corpus, workload, batch, seconds)
-    return {"workload": workload, "batch": batch, "server_ms": run["server_cpu_ms"], "engine_ms": engine_ms}
+    cost = {"server_ms": run["server_cpu_ms"], "engine_ms": engine_ms, "beyond_ms": run["server_cpu_ms"] - engine_ms}
+    return {"workload": workload, "batch": batch} | cost | {"gateway_thread_ms": run["main_thread_cpu_ms"]}
 
 
 def throughput(corpus: Corpus, server: str, workers: int, seconds: float, refill: bool) -> dict[str, Any]:
-    folder, inserts = filled(corpus, server, corpus.rows, refill)
+    folder, inserts = filled(corpus, server, refill)
     with serving(server, folder, workers) as (uri, process):
         return {"inserts": inserts, "runs": asyncio.run(measure(uri, process, corpus, IN_FLIGHT[server], seconds))}
 
@@ -265,14 +270,9 @@ def main() -> None:
     sections = [search_table(servers), insert_table(servers)] if servers else []
     costs = [overhead(corpus, workload, options.seconds) for workload in WORKLOADS if "overhead" in options.only]
     if costs:
-        figures = [(cost["server_ms"], cost["engine_ms"], cost["server_ms"] - cost["engine_ms"]) for cost in costs]
-        rows = [
-            [cost["workload"], cost["batch"], *(f"{ms:.3f}" for ms in own)]
-            for cost, own in zip(costs, figures, strict=True)
-        ]
-        sections.append(
-            output.table(["Workload", "Batch", "Server CPU ms", "Engine alone", "The gateway's share"], rows)
-        )
+        columns = ["Workload", "Batch", "Server CPU ms", "Engine alone", "Beyond the engine", "The gateway's thread"]
+        rows = [[f"{cell:.3f}" if isinstance(cell, float) else cell for cell in cost.values()] for cost in costs]
+        sections.append(output.table(columns, rows))
     for run in (run for held in servers.values() for runs in held["runs"].values() for run in runs):
         del run["answers"]
     results = {"conditions": output.conditions(corpus, len(cores)), "servers": servers, "overhead": costs}

@@ -146,7 +146,7 @@ def _encode(view: View, template: Template, results: list[Hits]) -> Message:
         "output_fields": template.outputs,
         "primary_field_name": view.schema.key,
     }
-    reply = milvus.SearchResults(status={}, results=found, collection_name=view.name)
+    reply = milvus.SearchResults(status={}, results=found, collection_name=view.name, session_ts=timestamp())
     if tables := [table for hits in results if (table := hits.fields) is not None]:
         fill_fields(reply.results.fields_data, view, tables[0] if len(tables) == 1 else pa.concat_tables(tables))
     if group_by := template.request.get("group_by"):
@@ -174,7 +174,6 @@ async def _next_page(service: Service, view: View, template: Template, queries: 
     position = reply.results.search_iterator_v2_results
     position.token, position.cursor = token, end.model_dump_json()
     position.last_bound = end.after[0] if end.after else 0.0
-    reply.session_ts = timestamp()
     return reply
 
 
