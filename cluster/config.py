@@ -1,6 +1,5 @@
 """What an operator asks for, and the record of a deployment that was made from it."""
 
-import importlib.metadata
 import os
 import secrets
 import tomllib
@@ -11,8 +10,9 @@ from pydantic import Field
 
 from segrank.ranking.errors import InvalidRequest, VersionMismatch
 from segrank.ranking.model import Integer, Model, Number
+from segrank.version import __version__
 
-VERSION = importlib.metadata.version("segrank")
+VERSION = __version__
 MAX_WORKERS = 1024
 TOKEN_VARIABLE = "SEGRANK_TOKEN"
 

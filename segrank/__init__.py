@@ -1,20 +1,6 @@
 """Search and rerank that returns the true boosted top K."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+import lazy_loader
 
-if TYPE_CHECKING:
-    from segrank.api import *  # noqa: F403
-
-
-def __getattr__(name: str) -> Any:
-    # On first use, so that `segrank --help` and the Ray actors load only what they need.
-    if not name.startswith("__") or name in ("__all__", "__version__"):
-        api = importlib.import_module("segrank.api")
-        if name == "__all__" or name in api.__all__:
-            return globals().setdefault(name, getattr(api, name))
-    raise AttributeError(f"module 'segrank' has no attribute {name!r}")
-
-
-def __dir__() -> list[str]:
-    return list(__getattr__("__all__"))
+# The public names are listed in __init__.pyi. Each loads on first use, so a program pays only for what it calls.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,5 +1,6 @@
 """Finds the subcommand, imports only that one, and turns whatever goes wrong into one line."""
 
+import atexit
 import dataclasses
 import functools
 import gc
@@ -13,6 +14,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, NoReturn, get_type_hints
 
+import segrank
 from segrank.cli.output import note
 from segrank.ranking.errors import SegrankError, unknown
 
@@ -51,6 +53,7 @@ COMMANDS = {
     },
 }
 INTERRUPTED, BROKEN_PIPE = 130, 141
+_OBJECTS_PER_COLLECTION = 50_000
 
 
 def _overview() -> str:
@@ -120,9 +123,7 @@ def run(arguments: Sequence[str]) -> int:
         if name in ("-h", "--help", "help"):
             print(_overview())
         elif name == "--version":
-            from importlib.metadata import version
-
-            print(f"segrank {version('segrank')}")
+            print(f"segrank {segrank.__version__}")
         elif name in names:
             status = _dispatch(name, rest)
         else:
@@ -140,6 +141,9 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def main() -> NoReturn:
+    # Start-up makes a great many objects and little garbage, and the last collection at exit serves nobody.
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    atexit.register(gc.freeze)
     # Imports and file readers make many objects and few cycles.
     gc.set_threshold(50_000)
     for stream in (sys.stdout, sys.stderr):

@@ -14,6 +14,8 @@ import xxhash
 from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
@@ -37,13 +39,24 @@ _SOURCES = xxhash.xxh3_64_hexdigest(
 )
 
 
+class _KernelCache(FunctionCache):  # type: ignore[misc]
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        # numba checks only a kernel's own file, and would keep code inlined from another file that has changed.
+        self._cache_file._source_stamp = _SOURCES
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        # numba would first import its whole compiler, and scipy with it; compiled code needs only the allocator.
+        rtsys.initialize(context)
+        return self._load_overload(signature, context)
+
+
 def _compiler(**options: Any) -> Callable[[F], F]:
     def compile_lazily(function: F) -> F:
         assert function.__module__.removeprefix("segrank.") in _KERNEL_MODULES
-        compiled: Any = numba.njit(cache=True, nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)
+        compiled: Any = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)
         dispatcher = compiled(function)
-        # numba checks only a kernel's own file, and would keep code inlined from another file that has changed.
-        dispatcher._cache._cache_file._source_stamp = _SOURCES
+        dispatcher._cache = _KernelCache(function)
         return cast(F, dispatcher)
 
     return compile_lazily
@@ -85,7 +98,7 @@ def address(array: Array | None) -> int:
     if array is None:
         return 0
     assert array.flags.c_contiguous
-    return int(array.__array_interface__["data"][0])
+    return array.ctypes.data
 
 
 @intrinsic

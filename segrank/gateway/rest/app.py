@@ -1,6 +1,5 @@
 """The HTTP application: every router behind one gate."""
 
-from importlib.metadata import version
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
@@ -25,6 +24,7 @@ from segrank.ranking.errors import (
     SegrankError,
     Unavailable,
 )
+from segrank.version import __version__
 
 __all__ = ["collection_calls", "entity_calls", "http_app", "name_calls"]
 
@@ -75,7 +75,7 @@ def _describe_bodies(app: FastAPI) -> None:
 
 def http_app(service: Service, guard: Guard) -> ASGIApp:
     # FastAPI's documentation pages would load scripts from another site.
-    app = FastAPI(title="segrank", version=version("segrank"), docs_url=None, redoc_url=None)
+    app = FastAPI(title="segrank", version=__version__, docs_url=None, redoc_url=None)
     app.state.service = service
     app.add_exception_handler(SegrankError, _failed)
     app.add_exception_handler(Exception, _failed)
