@@ -27,6 +27,8 @@ class Batcher(Generic[Item, Result]):
 
     `run` returns one result or exception for each item. If it raises, that is every item's result.
     `ready` is awaited before each batch is formed, so it can hold one back and let it grow.
+    Beyond `halved_from` items, a batch takes at most half of all that are waiting or running. Callers that each wait
+    for their answer then fall into two groups, and one is served while the other prepares its next items.
     """
 
     def __init__(
@@ -36,10 +38,13 @@ class Batcher(Generic[Item, Result]):
         in_flight: int,
         max_batch: int,
         max_queued: int | None = None,
+        halved_from: float = math.inf,
         ready: Callable[[], Awaitable[None]] | None = None,
     ) -> None:
         self._run = run
         self._ready = ready
+        self._halved_from = halved_from
+        self._running = 0
         self._in_flight = in_flight
         self._max_batch = max_batch
         self._max_queued = max_queued
@@ -72,8 +77,8 @@ class Batcher(Generic[Item, Result]):
 
     def _next_batch(self) -> list[_Caller[Item, Result]]:
         callers: list[_Caller[Item, Result]] = []
-        size = 0
-        while self._waiting and (not callers or size + len(self._waiting[0].items) <= self._max_batch):
+        size, most = 0, min(self._max_batch, max(self._halved_from, (self.queued + self._running + 1) // 2))
+        while self._waiting and (not callers or size + len(self._waiting[0].items) <= most):
             caller = self._waiting.popleft()
             self.queued -= len(caller.items)
             if not caller.done.cancelled():
@@ -90,10 +95,12 @@ class Batcher(Generic[Item, Result]):
                     break
                 items = [item for caller in callers for item in caller.items]
                 batch = self._backlog.start(callers[0].arrived, len(items))
+                self._running += len(items)
                 try:
                     results = list(await self._run(items))
                 except Exception as error:
                     results = [error] * len(items)
+                self._running -= len(items)
                 self._backlog.finish(batch, results)
                 start = 0
                 for caller in callers:

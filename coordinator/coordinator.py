@@ -9,12 +9,12 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import pyarrow as pa
-from cachetools import LRUCache
 
 from segrank.coordinator.batching import Batcher
 from segrank.coordinator.catalog import Catalog, Snapshot, collection_uri
 from segrank.coordinator.links import Link
 from segrank.coordinator.pending import Answer, Pending, pack_answers
+from segrank.coordinator.plans import Plans
 from segrank.coordinator.reads import Query, count_rows, query_rows
 from segrank.coordinator.retrieval import Retrieval, Services
 from segrank.coordinator.routing import Router
@@ -22,12 +22,8 @@ from segrank.coordinator.search import search_batch
 from segrank.coordinator.synthetic import Generation
 from segrank.coordinator.writes.service import Writes
 from segrank.ranking import limits
-from segrank.ranking.codec import unpack
 from segrank.ranking.errors import DeadlineExceeded, InvalidRequest, SegrankError, Unavailable, unknown
-from segrank.ranking.plan import Plan, plan_search
 from segrank.ranking.queries import Sent
-from segrank.ranking.request import Search
-from segrank.ranking.schema import Schema
 
 _log = logging.getLogger("segrank")
 
@@ -35,8 +31,6 @@ LATENCY_BOUNDS_S = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0
 _READS = ("search", "query", "count", "describe", "stats", "warm_up", "generate")
 _BATCHES_IN_FLIGHT = 2
 """One on the workers, and one being planned or merged."""
-_PLAN_CACHE_BYTES = 32 * 2**20
-_PLAN_BYTES = 8192
 _STATUS_TIMEOUT_S = 2.0
 _SEARCHING_FOR_S = 1.0
 
@@ -61,9 +55,7 @@ class Coordinator:
         self._batcher: Batcher[_Call, Answer] = Batcher(
             self._run_batch, in_flight=_BATCHES_IN_FLIGHT, max_batch=limits.BATCH_SIZE, max_queued=max_queued
         )
-        self._plans: LRUCache[tuple[int, bytes], tuple[Plan, Schema, int, int]] = LRUCache(
-            _PLAN_CACHE_BYTES, lambda cached: cached[3]
-        )
+        self._plans = Plans()
         self._searched_at = -_SEARCHING_FOR_S
         self._errors: Counter[str] = Counter()
         self._latency_counts = [0] * (len(LATENCY_BOUNDS_S) + 1)
@@ -141,21 +133,6 @@ class Coordinator:
         deadline = time.monotonic() + limits.MAX_TIMEOUT_S
         return Retrieval(self._services, await self._catalog.latest(collection), deadline)
 
-    def _plan(self, template: bytes, schema: Schema) -> Plan:
-        # The cache holds the schema, so its id cannot pass to another object.
-        key, second = (id(schema), template), int(time.time())
-        cached = self._plans.get(key)
-        if cached is None or (cached[0].reads_clock and cached[2] != second):
-            cached = (
-                plan_search(Search.parse(unpack(template)), schema),
-                schema,
-                second,
-                4 * len(template) + _PLAN_BYTES,
-            )
-            if cached[3] <= _PLAN_CACHE_BYTES:
-                self._plans[key] = cached
-        return cached[0]
-
     async def _run_batch(self, calls: list[_Call]) -> list[Answer | Exception]:
         self._services.batch_sizes[len(calls)] += 1
         results: dict[int, Answer | Exception] = {}
@@ -180,10 +157,10 @@ class Coordinator:
                     if call.deadline <= now:
                         raise DeadlineExceeded("the request ran out of time in the queue; raise timeout_s")
                     if call.template not in plans:
-                        plans[call.template] = self._plan(call.template, snapshot.manifest.schema)
-                    request = plans[call.template].request
-                    due = request.timeout_s if request.allow_partial else None
-                    groups[due][position] = Pending(plans[call.template], call.queries)
+                        plans[call.template] = self._plans.plan(call.template, snapshot.manifest.schema)
+                    plan, seeds = plans[call.template]
+                    due = plan.request.timeout_s if plan.request.allow_partial else None
+                    groups[due][position] = Pending(plan, call.queries, seeds)
                 except Exception as error:
                     results[position] = _reportable(error)
         runs = []

@@ -24,14 +24,14 @@ class Pending:
     fused: Fused
     hits: Array
 
-    def __init__(self, plan: Plan, queries: Sequence[Sent]) -> None:
+    def __init__(self, plan: Plan, queries: Sequence[Sent], given_seeds: Sequence[int]) -> None:
         self.plan = plan
         self.seed = seed = fresh_seed() if plan.needs_fresh_seed else None
         self.probes = [
-            Probe(stream, check_query(stream.field, query), fill_seeds(stream.seeds, seed))
+            Probe(stream, check_query(stream.field, query), fill_seeds(stream.seeds, seed, given_seeds))
             for stream, query in zip(plan.streams, queries, strict=True)
         ]
-        self.fusion_seeds = fill_seeds(plan.fusion.seeds, seed) if plan.fusion else ()
+        self.fusion_seeds = fill_seeds(plan.fusion.seeds, seed, given_seeds) if plan.fusion else ()
 
 
 @dataclass(slots=True)

@@ -1,14 +1,9 @@
 """K-means cells over one segment's vectors, for searches with a recall target.
 
 Each row lies in its nearest cell, and in a second one chosen so that the two residuals are near orthogonal
-(SOAR: Sun et al., 2023), which makes it unlikely that a query misses both. Cells are derived data: they are built in
-the background once they are asked for, and kept in the node's cache, never in the collection.
+(SOAR: Sun et al., 2023), which makes it unlikely that a query misses both. Cells take seconds to build, so they are
+kept in the node's cache.
 """
-
-import logging
-import threading
-from collections import deque
-from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -22,10 +17,6 @@ from segrank.storage.codes import encode_rows, take_rows, unit_rows
 from segrank.storage.segment import Segment, dense_matrix
 from segrank.workers.tile import ROWS
 
-_log = logging.getLogger("segrank")
-
-FEWEST_ROWS = 8_192
-"""A smaller segment is always scanned in full."""
 _LAYOUT = "cells1"
 _ROWS_PER_CELL = 64
 _MOST_CELLS = 4_096
@@ -112,56 +103,10 @@ class Cells:
     """`addresses` are the cell fields of a SEGMENT record, valid while this object lives."""
 
     def __init__(self, segment: Segment, field: Field) -> None:
-        name = f"{segment.checksum('column', field.name):016x}-{field.metric}-{_LAYOUT}"
+        name = f"{segment.checksum('codes', field.name):016x}-{field.metric}-{_LAYOUT}"
         table = pa.ipc.open_stream(
             PartCache.from_environment().derived(name, lambda: _build(segment, field))
         ).read_all()
         self._arrays = {name: table[name].chunk(0).values.to_numpy() for name in table.column_names}
         self.addresses = {name: address(array) for name, array in self._arrays.items()}
         self.addresses["cell_count"] = len(self._arrays["cell_offsets"]) - 1
-
-
-class CelledSegment(Segment):
-    """`cells` gains a field once its cells are built, or once it is clear that it gets none."""
-
-    @cached_property
-    def cells(self) -> dict[str, Cells | None]:
-        return {}
-
-
-class CellBuilder:
-    """Builds one segment's cells at a time, on a thread that does not keep the process alive."""
-
-    def __init__(self) -> None:
-        self._waiting: deque[tuple[CelledSegment, Field]] = deque()
-        self._lock = threading.Lock()
-
-    def __len__(self) -> int:
-        return len(self._waiting)
-
-    def is_ready(self, segment: CelledSegment, field: Field) -> bool:
-        """Say whether the segment has all the cells that it will get; if not, see that they are built."""
-        if field.name in segment.cells:
-            return True
-        if not segment.stores(field.name) or segment.count - segment.column(field.name).null_count < FEWEST_ROWS:
-            segment.cells[field.name] = None
-            return True
-        with self._lock:
-            if not any(other is segment and waiting.name == field.name for other, waiting in self._waiting):
-                self._waiting.append((segment, field))
-                if len(self._waiting) == 1:
-                    threading.Thread(target=self._drain, name="segrank-cells", daemon=True).start()
-        return False
-
-    def _drain(self) -> None:
-        while True:
-            segment, field = self._waiting[0]
-            try:
-                segment.cells[field.name] = Cells(segment, field)
-            except Exception:
-                _log.exception("cannot build cells; %s stays exact", segment.name, extra={"event": "cells_failed"})
-                segment.cells[field.name] = None
-            with self._lock:
-                self._waiting.popleft()
-                if not self._waiting:
-                    return

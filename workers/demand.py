@@ -1,6 +1,7 @@
 """How much a worker is asked for each rule set, which decides how much preparation it deserves."""
 
 from collections import Counter
+from collections.abc import Hashable
 from enum import IntEnum
 
 from cachetools import LRUCache
@@ -25,7 +26,7 @@ class DemandMeter:
         self._window_size = 0
         self._dominant: set[int] = set()
 
-    def count(self, rules: bytes, queries: int) -> Demand:
+    def count(self, rules: Hashable, queries: int) -> Demand:
         key = hash(rules)
         uses = self._uses[key] = self._uses.get(key, 0) + queries
         self._window[key] += queries

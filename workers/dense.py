@@ -1,10 +1,11 @@
 """The bounded 8-bit scan: top K for COSINE, IP and L2, with the rules inside it.
 
 Each segment is covered by passes: the favoured strata of each rule set first, then one pass that all queries share.
-A query with a recall target takes some of the segment's cells in place of the shared pass.
+In place of the shared pass, a query with a decay takes bands, and one with a recall target some of the cells.
 """
 
 from segrank.ranking.native import Array, Record, int64, kernel, routine
+from segrank.workers.bands import scan_bands
 from segrank.workers.collector import finish, ruled_of, segment_of
 from segrank.workers.passes import Run, Workspace, can_gain, enter_segment, pass_cost, prepare, scan_run, stratum_of
 from segrank.workers.probing import levels_in_full, scan_cells
@@ -85,6 +86,11 @@ def scan_dense(queries: Array) -> None:
         for at in range(len(queries)):
             enter_segment(queries[at], index)
         _scan_strata(space, queries, index)
+        bands = 0
+        for at in range(len(queries)):
+            if ruled_of(queries[at], index).bands and ruled_of(queries[at], index).bands != bands:
+                bands = ruled_of(queries[at], index).bands
+                scan_bands(space, queries, index, at)
         if segment.cell_count:
             scan_cells(space, queries, index)
         members = _gather_members(space, queries, index, int64(0), len(queries), not segment.cell_count)

@@ -95,6 +95,11 @@ def prepare(queries: Array) -> Workspace:
     return Workspace(width, panel_words, words, unaligned[skip : skip + size], members, starts, bounds)
 
 
+@inlined
+def reset_floor(query: Record) -> None:
+    view(query.head, _HEAD_WORDS, np.float32)[FLOOR] = -np.inf
+
+
 @routine
 def enter_segment(query: Record, index: int) -> None:
     """Set what a row's bound lacks (`base`, give or take `slack`), and the range that any nearness here lies in."""
@@ -114,8 +119,8 @@ def enter_segment(query: Record, index: int) -> None:
         query.slack = _FLOAT64_ROUNDING * stretch * query.norm * math.sqrt(square) + TINY
         query.most = stretch * query.norm * segment.longest * (1 + ROUNDING) + TINY
         query.least = -query.most
-    query.level = 0
-    view(query.head, _HEAD_WORDS, np.float32)[FLOOR] = -np.inf
+    query.level = query.box = 0
+    reset_floor(query)
 
 
 @inlined
@@ -161,7 +166,7 @@ def _consider(query: Record, index: int, run: Run, position: int, bound: float, 
     segment, ruled = segment_of(query, index), ruled_of(query, index)
     head = view(query.head, _HEAD_WORDS, np.float32)
     high = bound + query.base + query.slack
-    if is_hopeless(query, ruled, stratum_of(query, index, query.level).box, high, query.threshold):
+    if is_hopeless(query, ruled, query.box or stratum_of(query, index, query.level).box, high, query.threshold):
         head[FLOOR] = max(head[FLOOR], bound)
     elif position < run.size:
         row = int64(view(run.rows, run.size, np.int32)[position]) if run.rows else position

@@ -17,10 +17,17 @@ SEGMENT = np.dtype([
 ])  # fmt: skip
 
 # One rule set on one segment. `allowed` is the filter's mask, and `levels` gives each row's stratum.
+# `bands` orders the rows by the column of the decay that is stage `band_stage`.
 RULED = np.dtype([
     ("stages", ADDRESS), ("stage_count", "i8"), ("allowed", ADDRESS),
     ("levels", ADDRESS), ("strata", ADDRESS), ("stratum_count", "i8"),
+    ("bands", ADDRESS), ("band_count", "i8"), ("band_stage", "i8"),
 ])  # fmt: skip
+
+# The rows with values from `low` to `high`: `count` of the `rows` and `codes` that all bands share, from `first`.
+BAND = np.dtype(
+    [("low", "f8"), ("high", "f8"), ("first", "i8"), ("count", "i8"), ("rows", ADDRESS), ("codes", ADDRESS)]
+)
 
 # Rows that the rules favour about equally, the most favoured stratum first. `rows` lists the allowed ones, unless
 # there are too many. `box` holds each stage's lowest and highest value over this stratum and all later ones.
@@ -40,7 +47,7 @@ QUERY = np.dtype([
     ("pending", ADDRESS), ("pending_count", "i8"), ("pending_room", "i8"),
     # Set by the scans for the segment at hand.
     ("norm", "f8"), ("matched", ADDRESS), ("matched_count", "i8"),
-    ("base", "f8"), ("slack", "f8"), ("least", "f8"), ("most", "f8"), ("level", "i8"),
+    ("base", "f8"), ("slack", "f8"), ("least", "f8"), ("most", "f8"), ("level", "i8"), ("box", ADDRESS),
     # A rounded dense query (`head` holds its scale, norm, error and floor).
     # An approximate one visits a `share` of the cells, and an exact one has 0 there.
     ("head", ADDRESS), ("codes", ADDRESS), ("zero_sum", "i8"), ("share", "f8"), ("visited", ADDRESS),

@@ -1,6 +1,8 @@
 """Turns one field's share of a batch into kernel records, and runs the right scan on them."""
 
+from collections.abc import Hashable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,10 +13,11 @@ from segrank.ranking.codec import unpack
 from segrank.ranking.fusion import HIT, best_first, joined, key_order
 from segrank.ranking.native import Array, address
 from segrank.ranking.plan import Scan
-from segrank.ranking.rules import Rules
+from segrank.ranking.rules import DecayStage, Rules
 from segrank.ranking.schema import Field
 from segrank.ranking.scoring import METRIC_CODES
-from segrank.workers.cells import CellBuilder
+from segrank.workers.bands import Bands
+from segrank.workers.cells import Cells
 from segrank.workers.collector import allot, collect
 from segrank.workers.demand import DemandMeter
 from segrank.workers.dense import scan_dense
@@ -22,7 +25,9 @@ from segrank.workers.jobs import AUDIT, Job, Partial
 from segrank.workers.probing import measure_depths
 from segrank.workers.records import MATCHED, QUERY, RULED, SEGMENT
 from segrank.workers.shard import Shard
+from segrank.workers.sidecars import FEWEST_ROWS, SidecarBuilder
 from segrank.workers.sparse import Tally, scan_sparse
+from segrank.workers.strata import banded_stage
 
 _HITS_AT_ONCE = 2**18
 _DESCRIBED = ["ruled", "sign", "k", "above", "at_most", "after_merit", "after_rows"]
@@ -33,9 +38,9 @@ class Scanner:
         self._parsed: LRUCache[bytes, tuple[Scan, Rules]] = LRUCache(
             32 * 2**20, lambda found: len(found[0].rules) + 1024
         )
-        self._demand = DemandMeter()
+        self._demand, self._decay_demand = DemandMeter(), DemandMeter()
         self._tally = Tally.for_rows(0)
-        self.cell_builder = CellBuilder()
+        self.builder = SidecarBuilder()
 
     def run(self, shard: Shard, job: Job) -> Partial:
         field = shard.schema[job.field]
@@ -73,8 +78,7 @@ class Scanner:
     ) -> tuple[Array, Array, Array | None]:
         if shares is None:
             return *self._scan(shard, field, queries), None
-        # A list, so that every segment's build is asked for.
-        ready = all([self.cell_builder.is_ready(segment, field) for segment in shard.segments])  # noqa: C419
+        ready = shard.index(self.builder, field, ("cells", field.name), partial(Cells, field=field))
         shard.link_cells(field)
         queries["share"] = np.maximum(shares, 0.0)
         hits, counts = self._scan(shard, field, queries)
@@ -97,7 +101,9 @@ class Scanner:
     ) -> tuple[float, ...]:
         if scan.segment_candidates:
             rules = replace(rules, stages=())
-        ruled = shard.ruled(rules, field, self._demand.count(rules.packed, count))
+        ruled = shard.ruled(
+            rules, field, self._demand.count(rules.packed, count), self._bands(shard, field, rules, count)
+        )
         after_merit, after_rows = np.inf, None
         if scan.after:
             after_merit, key = rules.sign * scan.after[0], pa.array([scan.after[1]])
@@ -105,6 +111,15 @@ class Scanner:
         held += [ruled, after_rows]
         k = min(scan.segment_candidates or scan.k, max(shard.live, 1))
         return ruled.address, rules.sign, k, scan.above, scan.at_most, after_merit, address(after_rows)
+
+    def _bands(self, shard: Shard, field: Field, rules: Rules, count: int) -> Hashable:
+        """Return the key of the bands that serve these rules, once their column is popular and they are built."""
+        if field.kind != "dense" or shard.largest < FEWEST_ROWS or (at := banded_stage(rules)) is None:
+            return None
+        stage = rules.stages[at]
+        assert isinstance(stage, DecayStage)
+        key, build = ("bands", field.name, stage.field), partial(Bands, field=field, column=stage.field)
+        return key if self._decay_demand.count(key, count) and shard.index(self.builder, field, key, build) else None
 
     def _scan(self, shard: Shard, field: Field, queries: Array) -> tuple[Array, Array]:
         if len(queries) > 1 and queries["k"].sum() > _HITS_AT_ONCE:

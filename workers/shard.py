@@ -1,6 +1,7 @@
 """The segments that a worker serves, and what it remembers about them between requests."""
 
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -12,11 +13,12 @@ from segrank.ranking.rules import Rules
 from segrank.ranking.schema import Field, Schema
 from segrank.storage.manifest import Manifest, SegmentEntry
 from segrank.storage.parts import Part
-from segrank.storage.segment import dense_matrix, read_dead
+from segrank.storage.segment import Segment, dense_matrix, read_dead
 from segrank.storage.store import Store
-from segrank.workers.cells import CelledSegment
+from segrank.workers.bands import Bands
 from segrank.workers.demand import Demand
 from segrank.workers.records import RULED, SEGMENT
+from segrank.workers.sidecars import SidecarBuilder, Sidecars, is_worth_indexing
 from segrank.workers.strata import RuledSegment
 
 T = TypeVar("T")
@@ -24,6 +26,7 @@ T = TypeVar("T")
 _MEASURED_FROM_ROWS = 2048
 _COPIES_SHARE = 1 / 8
 """Of the worker's memory, for one rule set's copied codes."""
+_MOST_SIDECARS = 6
 _ENTRY_BYTES = 512
 
 
@@ -57,13 +60,14 @@ def _values_at(lists: pa.Array) -> tuple[int, int]:
     return lists.buffers()[1].address, address(lists.values.to_numpy())
 
 
-class ServedSegment(CelledSegment):
+class ServedSegment(Segment):
     """Keeps what it derives in the worker's memory, by segment and rule, so that a commit empties nothing."""
 
     def __init__(self, store: Store, schema: Schema, entry: SegmentEntry, memory: Memory) -> None:
         super().__init__(store, schema, entry)
         self._memory = memory
         self._token = object()
+        self.sidecars: Sidecars = {}
         self._records: dict[str, Array] = {}
         self._deletions: Part | None = None
         self._dead: Array | None = None
@@ -76,16 +80,18 @@ class ServedSegment(CelledSegment):
             self._dead, self._deletions = read_dead(self._store, entry), entry.deletions
         return self._dead
 
-    def ruled(self, rules: Rules, measured: bool = False, copied_field: str | None = None) -> RuledSegment:
-        if self.count < _MEASURED_FROM_ROWS:
+    def ruled(
+        self, rules: Rules, measured: bool = False, copied_field: str | None = None, bands: Bands | None = None
+    ) -> RuledSegment:
+        if bands or self.count < _MEASURED_FROM_ROWS:
             measured, copied_field = False, None
 
         def build() -> RuledSegment:
             if copied_field and self.stores(copied_field):
                 return RuledSegment(rules, self, measured, self.part("codes", copied_field)["bytes"].to_numpy())
-            return RuledSegment(rules, self, measured)
+            return RuledSegment(rules, self, measured, bands=bands)
 
-        return self.derived(("ruled", rules.packed, measured, copied_field), build)
+        return self.derived(("ruled", rules.packed, measured, copied_field, bands), build)
 
     def record(self, field: Field) -> Array:
         """Return a SEGMENT array of one; it has no rows if the field was added after the segment was written."""
@@ -156,6 +162,7 @@ class Shard:
         self._memory = memory
         self._token = object()
         self._tables: dict[str, Array] = {}
+        self._indexed: set[Hashable] = set()
 
     def table(self, field: Field) -> Array:
         """Return the SEGMENT array of one field."""
@@ -165,11 +172,23 @@ class Shard:
             self._tables[field.name] = table
         return self._tables[field.name]
 
+    def index(self, builder: SidecarBuilder, field: Field, key: Hashable, build: Callable[[Segment], Any]) -> bool:
+        """See that every segment large enough gets a sidecar, and say whether all of them have it."""
+        if key not in self._indexed:
+            for segment in self.segments:
+                if len(segment.sidecars) < _MOST_SIDECARS and is_worth_indexing(segment, field):
+                    builder.ask(segment.sidecars, key, partial(build, segment))
+                else:
+                    segment.sidecars.setdefault(key, None)
+            if all(key in segment.sidecars for segment in self.segments):
+                self._indexed.add(key)
+        return key in self._indexed
+
     def link_cells(self, field: Field) -> None:
         """Let scans see the cells that have been built since the table was made."""
         table = self.table(field)
         for index in np.flatnonzero(table["cell_count"] == 0).tolist():
-            if cells := self.segments[index].cells.get(field.name):
+            if cells := self.segments[index].sidecars.get(("cells", field.name)):
                 for name, value in cells.addresses.items():
                     table[name][index] = value
 
@@ -183,7 +202,7 @@ class Shard:
             return pa.concat_tables(tables).take(order.argsort())
         return tables[0] if tables else self.schema.empty_table(columns)
 
-    def ruled(self, rules: Rules, field: Field, demand: Demand) -> RuledShard:
+    def ruled(self, rules: Rules, field: Field, demand: Demand, bands_key: Hashable = None) -> RuledShard:
         """Bind a rule set, preparing it more thoroughly the more it is in demand."""
         measured = bool(rules.stages) and demand >= Demand.POPULAR
         copies = demand == Demand.DOMINANT and field.kind == "dense" and bool(rules.stages or rules.filters)
@@ -192,9 +211,11 @@ class Shard:
             segments, room_bytes = [], self._memory.size_bytes * _COPIES_SHARE
             for segment in self.segments:
                 fits = copies and segment.count * (field.dim or 0) / 4 <= room_bytes
-                segments.append(segment.ruled(rules, measured, field.name if fits else None))
+                segments.append(
+                    segment.ruled(rules, measured, field.name if fits else None, segment.sidecars.get(bands_key))
+                )
                 room_bytes -= segments[-1].nbytes
             table = np.array([segment.record for segment in segments], RULED)
             return RuledShard(address(table), table, segments)
 
-        return self._memory.get((self._token, rules.packed, measured, copies and field.name), build)
+        return self._memory.get((self._token, rules.packed, measured, copies and field.name, bands_key), build)

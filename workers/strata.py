@@ -12,8 +12,9 @@ from segrank.ranking.groups import restriction_mask
 from segrank.ranking.native import Array, Record, address, inlined, kernel
 from segrank.ranking.rows import Rows
 from segrank.ranking.rules import BoostStage, Rules
-from segrank.ranking.scoring import combined, field_factor, identity, stage_value, staged
+from segrank.ranking.scoring import LIBM_ROUNDING, combined, field_factor, identity, stage_value, staged
 from segrank.storage.codes import take_rows
+from segrank.workers.bands import Bands
 from segrank.workers.records import STRATUM
 
 _RARE = 1 / 32
@@ -23,7 +24,6 @@ _LISTED = 0.4
 _SHARES = np.array([1 / 1024, 1 / 64, 1 / 24, 1 / 12, 1 / 8, 1 / 6, 1 / 4])
 _SAMPLE = 8192
 _TYPICAL_RAW = 0.5
-_LIBM_ROUNDING = 1e-12
 
 
 @inlined
@@ -89,7 +89,7 @@ def _value_range(rows: Rows, field: str | None, missing: float) -> tuple[float, 
 
 def _quick_levels(rules: Rules, binding: Binding, rows: Rows) -> tuple[Array | None, Array]:
     """Set apart the rows of rare functions, at the cost of a pass over their masks."""
-    boxes = np.tile([0.0, 1.0], (2, len(rules.stages)))
+    boxes = np.array([[0.0, 1.0] * len(rules.stages)] * 2)
     favoured = None
     for index, stage in enumerate(rules.stages):
         if not isinstance(stage, BoostStage):
@@ -103,7 +103,7 @@ def _quick_levels(rules: Rules, binding: Binding, rows: Rows) -> tuple[Array | N
         for box, chosen in zip(boxes, (np.ones_like(common), common), strict=True):
             stage_at, functions = binding.stages[index : index + 1], binding.functions[index]
             box[2 * index : 2 * index + 2] = _boost_range(stage_at, functions[chosen], ranges[chosen])
-    boxes += np.abs(boxes) * np.tile([-_LIBM_ROUNDING, _LIBM_ROUNDING], len(rules.stages))
+    boxes += np.abs(boxes) * ([-LIBM_ROUNDING, LIBM_ROUNDING] * len(rules.stages))
     return (None, boxes[:1]) if favoured is None else ((~favoured).view(np.uint8), boxes)
 
 
@@ -119,15 +119,25 @@ def _measured_levels(rules: Rules, binding: Binding, rows: Rows) -> tuple[Array 
     return levels, boxes
 
 
+def banded_stage(rules: Rules) -> int | None:
+    """Return the decay that bands can serve. With a field value as well, only strata follow both."""
+    if any(f.value_field for stage in rules.stages if isinstance(stage, BoostStage) for f in stage.functions):
+        return None
+    return next((index for index, stage in enumerate(rules.stages) if not isinstance(stage, BoostStage)), None)
+
+
 class RuledSegment:
     """A rule set bound to a segment. `record` is its RULED row, valid while this object lives.
 
     Given a field's stored `codes`, it copies those of its listed rows: in a row they scan ten times as fast.
     """
 
-    def __init__(self, rules: Rules, rows: Rows, measured: bool, codes: Array | None = None) -> None:
+    def __init__(
+        self, rules: Rules, rows: Rows, measured: bool, codes: Array | None = None, bands: Bands | None = None
+    ) -> None:
         self.binding = Binding(rules, rows)
         self._held: list[Array] = []
+        self._bands = bands
         allowed = filter_mask(rules.filters, rows)
         if rules.groups:
             allowed = _both(allowed, restriction_mask(rules.groups, rows))
@@ -142,7 +152,9 @@ class RuledSegment:
                 copied = None if codes is None else take_rows(codes, rows.count, listed)
                 strata.append((self._hold(listed), len(listed), self._hold(box), self._hold(copied)))
         stages, strata_at = self.binding.stages, self._hold(np.array(strata, STRATUM))
-        self.record = (address(stages), len(stages), self._hold(allowed), self._hold(levels), strata_at, len(strata))
+        banded = (address(bands.records), len(bands.records), banded_stage(rules)) if bands else (0, 0, 0)
+        layered = (self._hold(allowed), self._hold(levels), strata_at, len(strata))
+        self.record = (address(stages), len(stages), *layered, *banded)
         self.nbytes = self.binding.nbytes + sum(array.nbytes for array in self._held)
 
     def _hold(self, array: Array | None) -> int:

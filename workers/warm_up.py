@@ -5,8 +5,7 @@ Run as a module, it fills the disk cache ahead of time, as when building an imag
 
 import numpy as np
 
-from segrank.ranking.warm_up import tiny_case
-from segrank.ranking.warm_up import warm_up as warm_up_ranking
+from segrank.ranking.warm_up import tiny_case, warm_up as warm_up_ranking
 from segrank.workers.collector import allot, collect
 from segrank.workers.dense import scan_dense
 from segrank.workers.probing import measure_depths

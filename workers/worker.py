@@ -159,7 +159,7 @@ class Worker:
             "busy_s": self._busy_s,
             "rss_bytes": memory.rss,
             "private_bytes": private,
-            "indexing": len(self._scanner.cell_builder),
+            "indexing": len(self._scanner.builder),
         }
 
 

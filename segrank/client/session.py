@@ -19,6 +19,7 @@ from segrank.ranking.schema import Schema
 T = TypeVar("T")
 
 _MESSAGES_IN_FLIGHT = 3
+_SMALLEST_HALF = 16
 _WRITE_MESSAGES_IN_FLIGHT = 32
 """A write that is held back here misses the commit that the coordinator is forming."""
 _WRITES_PER_MESSAGE = 1024
@@ -63,6 +64,7 @@ class Session:
             in_flight=_MESSAGES_IN_FLIGHT,
             max_batch=limits.BATCH_SIZE,
             max_queued=limits.MAX_QUEUED,
+            halved_from=_SMALLEST_HALF,
         )
         self._writes: Batcher[dict[str, Any], Any] = Batcher(
             self._send_writes, in_flight=_WRITE_MESSAGES_IN_FLIGHT, max_batch=_WRITES_PER_MESSAGE

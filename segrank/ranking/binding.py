@@ -24,15 +24,14 @@ def filter_mask(filters: Sequence[bytes], rows: Rows) -> Array | None:
     return reduce(np.logical_and, map(one, filters)) if filters else None
 
 
-def numbers(rows: Rows, field: str) -> Array:
+def as_numbers(column: pa.Array) -> Array:
     """Return a numeric or timestamp column as float64, with NaN for null."""
+    column = column.view(pa.int64()) if pa.types.is_timestamp(column.type) else column
+    return np.ascontiguousarray(column.to_numpy(zero_copy_only=False), np.float64)
 
-    def build() -> Array:
-        column = rows.column(field)
-        column = column.view(pa.int64()) if pa.types.is_timestamp(column.type) else column
-        return np.ascontiguousarray(column.to_numpy(zero_copy_only=False), np.float64)
 
-    return rows.derived(("numbers", field), build)
+def numbers(rows: Rows, field: str) -> Array:
+    return rows.derived(("numbers", field), lambda: as_numbers(rows.column(field)))
 
 
 def _random_keys(rows: Rows, field: str) -> Array:

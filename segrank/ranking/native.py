@@ -31,7 +31,7 @@ int64 = cast(Callable[[Any], int], np.int64)
 _KERNEL_MODULES = (
     "ranking.native", "ranking.scoring", "ranking.fusion", "storage.codes", "workers.records", "workers.collector",
     "workers.tile", "workers.dense", "workers.sparse", "workers.strata", "workers.exact", "workers.passes",
-    "workers.probing",
+    "workers.probing", "workers.bands",
 )  # fmt: skip
 _PACKAGE = Path(__file__).parents[1]
 _SOURCES = xxhash.xxh3_64_hexdigest(

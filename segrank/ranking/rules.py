@@ -151,8 +151,9 @@ def fresh_seed() -> int:
     return _SEEDS.getrandbits(53)
 
 
-def fill_seeds(seeds: tuple[Any, ...], fresh: int | None) -> tuple[int, ...]:
-    return seeds if fresh is None else tuple(fresh if seed is None else seed for seed in seeds)
+def fill_seeds(seeds: tuple[Any, ...], fresh: int | None, given: Sequence[int] = ()) -> tuple[int, ...]:
+    """Put `fresh` for each None. If seeds are `given`, the others are places among them."""
+    return seeds and tuple([fresh if seed is None else given[seed] if given else seed for seed in seeds])
 
 
 def _field_of_kind(schema: Schema, name: str, user: str, kinds: tuple[str, ...]) -> str:

@@ -19,6 +19,8 @@ MODIFIER_CODES = {"none": UNMODIFIED, "log1p": LOG1P, "sqrt": SQRT}
 
 MAX_STAGES = 4
 """A stream's boost and decay, then the request's."""
+LIBM_ROUNDING = 1e-12
+"""Relative allowance in a bound for `exp` and `log1p`, which need not be monotonic to the last bit."""
 LARGEST = 1e300
 """Scores saturate here, so that infinity times zero cannot make a NaN."""
 
@@ -129,7 +131,7 @@ def function_value(function: Record, rows: int, row: int, seeds: int) -> tuple[f
 
 
 @inlined
-def _decay_factor(stage: Record, value: float) -> float:
+def decay_factor(stage: Record, value: float) -> float:
     if math.isnan(value):
         return 1.0
     distance: float = max(0.0, abs(value - stage.origin) - stage.offset) / stage.scale
@@ -142,7 +144,7 @@ def _decay_factor(stage: Record, value: float) -> float:
 def stage_value(stage: Record, row: int, seeds: int) -> tuple[float, float]:
     """Return a row's decay factor or folded boost; for a row that matches no function, what changes nothing."""
     if stage.kind >= GAUSS:
-        factor = _decay_factor(stage, view(stage.values, stage.rows, np.float64)[row])
+        factor = decay_factor(stage, view(stage.values, stage.rows, np.float64)[row])
         return factor, factor
     low = high = identity(stage.fold)
     matched = False

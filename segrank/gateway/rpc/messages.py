@@ -5,9 +5,7 @@ from typing import Any, TypeAlias
 
 from google.protobuf.message import DecodeError
 from pydantic_core import from_json
-from pymilvus.grpc_gen import common_pb2 as common
-from pymilvus.grpc_gen import milvus_pb2 as milvus
-from pymilvus.grpc_gen import schema_pb2 as schema
+from pymilvus.grpc_gen import common_pb2 as common, milvus_pb2 as milvus, schema_pb2 as schema
 
 from segrank.gateway import limits
 from segrank.gateway.errors import unsupported
