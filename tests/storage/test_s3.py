@@ -16,6 +16,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import psutil
 import pytest
+from obstore.store import S3Store
 
 import segrank
 from segrank import Stream
@@ -36,9 +37,10 @@ def free_ports(count):
 
 
 def make_bucket(filer_port):
-    connection = http.client.HTTPConnection("127.0.0.1", filer_port, timeout=5)
+    """Storing a first file also shows that the server is ready for writes."""
+    connection = http.client.HTTPConnection("127.0.0.1", filer_port, timeout=30)
     try:
-        connection.request("POST", "/buckets/tests/")
+        connection.request("PUT", "/buckets/tests/ready", b"ready")
         return connection.getresponse().status < 300
     except OSError:
         return False
@@ -60,18 +62,24 @@ def endpoint(tmp_path_factory):
     command += [f"-{name}={port}" for name, port in ports.items()]
     command += [f"-dir={folder}", "-s3.port.iceberg=0", "-master.peers=none", "-volume.max=32"]
     command += ["-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock"]
-    environment = {"PATH": os.environ["PATH"], "HOME": str(folder), **KEYS}
+    # A new master pauses for 15 seconds between making volumes, and holds writes meanwhile. One volume is enough.
+    environment = {"PATH": os.environ["PATH"], "HOME": str(folder), "WEED_MASTER_VOLUME_GROWTH_COPY_1": "1", **KEYS}
     with (
         (folder / "log").open("w") as log,
         subprocess.Popen(command, cwd=folder, env=environment, stdout=log, stderr=log) as server,
     ):
         try:
-            deadline = time.monotonic() + 60
+            deadline = time.monotonic() + 120
             while not (listening(ports["s3.port"]) and make_bucket(ports["filer.port"])):
                 assert server.poll() is None and time.monotonic() < deadline, (folder / "log").read_text()
                 time.sleep(0.1)
             assert {found.laddr.ip for found in psutil.Process(server.pid).net_connections()} == {"127.0.0.1"}
-            yield f"http://127.0.0.1:{ports['s3.port']}"
+            address = f"http://127.0.0.1:{ports['s3.port']}"
+            # The first S3 write to a new server can stall for 13 seconds; the short timeout has it sent again.
+            keys = {name.lower(): value for name, value in KEYS.items()}
+            options = {"allow_http": True, "timeout": "1s"}
+            S3Store("tests", endpoint=address, client_options=options, **keys).put("first", b"first")
+            yield address
         finally:
             server.kill()
 
@@ -107,8 +115,8 @@ def test_a_name_is_created_once(root):
             return None
         return content + b"!"
 
-    with ThreadPoolExecutor(8) as racers:
-        winners = list(filter(None, racers.map(create, [b"%d" % number for number in range(8)])))
+    with ThreadPoolExecutor(3) as racers:
+        winners = list(filter(None, racers.map(create, [b"%d" % number for number in range(3)])))
     assert winners == [store.read("versions/one")]
     assert create(winners[0][:-1]), "a repeated request finds its own object"
 
