@@ -75,9 +75,9 @@ def endpoint(tmp_path_factory):
                 time.sleep(0.1)
             assert {found.laddr.ip for found in psutil.Process(server.pid).net_connections()} == {"127.0.0.1"}
             address = f"http://127.0.0.1:{ports['s3.port']}"
-            # The first S3 write to a new server can stall for 13 seconds; the short timeout has it sent again.
+            # The first S3 write to a new server can take 13 seconds, which is longer than the store's timeout.
             keys = {name.lower(): value for name, value in KEYS.items()}
-            options = {"allow_http": True, "timeout": "1s"}
+            options = {"allow_http": True}
             S3Store("tests", endpoint=address, client_options=options, **keys).put("first", b"first")
             yield address
         finally:
