@@ -16,7 +16,6 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import psutil
 import pytest
-from obstore.store import S3Store
 
 import segrank
 from segrank import Stream
@@ -36,11 +35,10 @@ def free_ports(count):
         return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
 
 
-def make_bucket(filer_port):
-    """Storing a first file also shows that the server is ready for writes."""
-    connection = http.client.HTTPConnection("127.0.0.1", filer_port, timeout=30)
+def succeeds(port, method, path):
+    connection = http.client.HTTPConnection("127.0.0.1", port, timeout=30)
     try:
-        connection.request("PUT", "/buckets/tests/ready", b"ready")
+        connection.request(method, path, b"ready" if method == "PUT" else None)
         return connection.getresponse().status < 300
     except OSError:
         return False
@@ -62,24 +60,24 @@ def endpoint(tmp_path_factory):
     command += [f"-{name}={port}" for name, port in ports.items()]
     command += [f"-dir={folder}", "-s3.port.iceberg=0", "-master.peers=none", "-volume.max=32"]
     command += ["-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock"]
-    # A new master pauses for 15 seconds between making volumes, and holds writes meanwhile. One volume is enough.
-    environment = {"PATH": os.environ["PATH"], "HOME": str(folder), "WEED_MASTER_VOLUME_GROWTH_COPY_1": "1", **KEYS}
+    environment = {"PATH": os.environ["PATH"], "HOME": str(folder), **KEYS}
     with (
         (folder / "log").open("w") as log,
         subprocess.Popen(command, cwd=folder, env=environment, stdout=log, stderr=log) as server,
     ):
         try:
             deadline = time.monotonic() + 120
-            while not (listening(ports["s3.port"]) and make_bucket(ports["filer.port"])):
-                assert server.poll() is None and time.monotonic() < deadline, (folder / "log").read_text()
-                time.sleep(0.1)
+            # A new master that has to make a bucket's volumes itself holds writes for 15 seconds, so it is given one.
+            for ready in (
+                lambda: listening(ports["s3.port"]),
+                lambda: succeeds(ports["master.port"], "GET", "/vol/grow?collection=tests&count=1"),
+                lambda: succeeds(ports["filer.port"], "PUT", "/buckets/tests/ready"),
+            ):
+                while not ready():
+                    assert server.poll() is None and time.monotonic() < deadline, (folder / "log").read_text()
+                    time.sleep(0.1)
             assert {found.laddr.ip for found in psutil.Process(server.pid).net_connections()} == {"127.0.0.1"}
-            address = f"http://127.0.0.1:{ports['s3.port']}"
-            # The first S3 write to a new server can take 13 seconds, which is longer than the store's timeout.
-            keys = {name.lower(): value for name, value in KEYS.items()}
-            options = {"allow_http": True}
-            S3Store("tests", endpoint=address, client_options=options, **keys).put("first", b"first")
-            yield address
+            yield f"http://127.0.0.1:{ports['s3.port']}"
         finally:
             server.kill()
 

@@ -1,0 +1,64 @@
+"""A collection that an earlier release stored must open, whole, in this one. Never regenerate the fixture."""
+
+import shutil
+from datetime import UTC, datetime
+from pathlib import Path
+
+import pytest
+
+import segrank
+from segrank.client.hits import records
+from tests import oracle
+
+FIXTURE = Path(__file__).parent / "fixtures" / "format-1"
+METRICS = {"cosine": "COSINE", "l2": "L2", "sparse": "IP", "text": "BM25"}
+WORDS = ["sea", "voyage", "garden", "stars", "year"]
+
+
+def row(n, price=None):
+    return {
+        "id": f"k{n:02}",
+        "cosine": [1.0, n / 4, -(n % 3), 0.5, n % 5],
+        "l2": None if n == 7 else [n / 2, 1.0],
+        "sparse": {n % 4: 1.0 + n, 4_000_000_000: 0.5},
+        "text": " ".join(WORDS[(n + step * step) % 5] for step in range(1 + n % 4)),
+        "price": price or (None if n % 6 == 0 else n * 1.5),
+        "count": n,
+        "sale": n % 2 == 0,
+        "added": datetime(2026, 1, 1 + n, tzinfo=UTC),
+        "tags": WORDS[: n % 3],
+        "meta": {"shelf": [n, "é"]},
+        "extra": n * n,
+    }
+
+
+# Rows 0 to 19 were loaded ten a segment; then 3 was deleted, 12 updated, and 20 inserted into the partition "new".
+ROWS = [row(n, price=99.0 if n == 12 else None) for n in range(21) if n != 3]
+
+
+@pytest.fixture
+def stored(tmp_path):
+    shutil.copytree(FIXTURE, tmp_path / "old")
+    with segrank.connect(tmp_path) as db:
+        yield db["old"]
+
+
+def assert_searchable(collection, rows):
+    queries = {"cosine": [1, 2, 0, 0, 1], "l2": [3, 0], "sparse": {1: 1, 4_000_000_000: 2}, "text": "sea year"}
+    for field, query in queries.items():
+        request = {"streams": [{"field": field, "query": query}], "limit": 6}
+        request["boost"] = {"weight": 1, "random_score": {"seed": 5}}
+        oracle.assert_agrees(collection.search(request), rows, request, METRICS)
+
+
+def test_every_row_and_index_reads_back(stored):
+    assert stored.verify().ok
+    assert records(stored.query(output_fields=["*", "cosine", "l2", "sparse"]), stored.schema) == ROWS
+    assert stored.query(partitions=["new"])["id"].to_pylist() == ["k20"]
+    assert_searchable(stored, ROWS)
+
+
+def test_it_takes_writes_and_compaction(stored):
+    stored.upsert(row(3))
+    stored.compact()
+    assert_searchable(stored, [*ROWS, row(3)])
