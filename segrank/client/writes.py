@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pyarrow as pa
 
 from segrank.client.loading import MODES, Load, LoadResult, Progress, as_source, in_partition
@@ -67,7 +68,14 @@ def _names(partitions: str | Iterable[str] | None) -> list[str] | None:
     names = list(partitions) if isinstance(partitions, list | tuple | set | frozenset) else [partitions]
     if not all(isinstance(name, str) for name in names):
         raise InvalidRequest(f"partitions must be names, not {shown(partitions)}")
-    return [str(name) for name in names] or None
+    return [str(name) for name in names]
+
+
+def listed_keys(ids: Any) -> list[Any]:
+    """Read one key, or any collection of them."""
+    if isinstance(ids, pa.Array | pa.ChunkedArray):
+        return list(ids.to_pylist())
+    return [ids] if isinstance(ids, str | bytes) or not np.iterable(ids) else list(ids)
 
 
 class CollectionWrites:
@@ -171,9 +179,7 @@ class CollectionWrites:
         if ids is not None:
             if filter is not None or filter_params:
                 raise InvalidRequest("delete takes a filter or ids, not both")
-            keys = [ids] if isinstance(ids, str | bytes) or not isinstance(ids, Iterable) else ids
-            keys = keys.to_pylist() if isinstance(keys, pa.Array | pa.ChunkedArray) else list(keys)
-            return self._submit(write, partial(_conform, "delete", keys, None), write_id)
+            return self._submit(write, partial(_conform, "delete", listed_keys(ids), None), write_id)
         if not isinstance(filter, str | None):
             raise InvalidRequest(f"delete takes a filter as text, not {shown(filter)}; give keys as ids=")
         if not isinstance(filter_params, Mapping | None):

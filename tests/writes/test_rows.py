@@ -146,6 +146,7 @@ def test_partitions_bound_deletes_and_rows_can_move(db):
     shop.update({"id": 2, "stock": 1})
     shop.update({"id": 0}, partition="sale")
     assert shop.count(partitions=["sale"]) == 4
+    assert shop.delete("id >= 0", partitions=[]).count == shop.delete(ids=[1, 3], partitions=[]).count == 0
     assert shop.delete(ids=[1, 3], partitions=["sale"]).count == 1
     assert shop.delete("stock == 0 and id < 4", partitions="sale").count == 1
     assert shop.delete(partitions=["sale"]).count == 2
