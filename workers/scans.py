@@ -30,13 +30,14 @@ from segrank.workers.sparse import Tally, scan_sparse
 from segrank.workers.strata import banded_stage
 
 _HITS_AT_ONCE = 2**18
+_PARSED_BYTES = 64 * 2**20
 _DESCRIBED = ["ruled", "sign", "k", "above", "at_most", "after_merit", "after_rows"]
 
 
 class Scanner:
     def __init__(self) -> None:
         self._parsed: LRUCache[bytes, tuple[Scan, Rules]] = LRUCache(
-            32 * 2**20, lambda found: len(found[0].rules) + 1024
+            _PARSED_BYTES, lambda found: 3 * len(found[0].rules) + 1024
         )
         self._demand, self._decay_demand = DemandMeter(), DemandMeter()
         self._tally = Tally.for_rows(0)
@@ -92,7 +93,7 @@ class Scanner:
         if (found := self._parsed.get(packed)) is None:
             scan = Scan(*unpack(packed))
             found = scan, Rules.from_packed(scan.rules)
-            if len(packed) < self._parsed.maxsize // 2:
+            if len(packed) < self._parsed.maxsize // 4:
                 self._parsed[packed] = found
         return found
 

@@ -91,7 +91,7 @@ class ServedSegment(Segment):
                 return RuledSegment(rules, self, measured, self.part("codes", copied_field)["bytes"].to_numpy())
             return RuledSegment(rules, self, measured, bands=bands)
 
-        return self.derived(("ruled", rules.packed, measured, copied_field, bands), build)
+        return self.derived(("ruled", rules.digest, measured, copied_field, bands), build)
 
     def record(self, field: Field) -> Array:
         """Return a SEGMENT array of one; it has no rows if the field was added after the segment was written."""
@@ -218,4 +218,4 @@ class Shard:
             table = np.array([segment.record for segment in segments], RULED)
             return RuledShard(address(table), table, segments)
 
-        return self._memory.get((self._token, rules.packed, measured, copies and field.name, bands_key), build)
+        return self._memory.get((self._token, rules.digest, measured, copies and field.name, bands_key), build)

@@ -12,14 +12,14 @@ import xxhash
 from segrank.ranking import scoring
 from segrank.ranking.native import Array, address
 from segrank.ranking.rows import Rows
-from segrank.ranking.rules import BoostStage, Function, Rules, unpack_filter
+from segrank.ranking.rules import BoostStage, Function, Rules, digest, unpack_filter
 
 
 def filter_mask(filters: Sequence[bytes], rows: Rows) -> Array | None:
     """Return which rows pass every filter, or None if there are no filters."""
 
     def one(packed: bytes) -> Array:
-        return rows.derived(("filter", packed), lambda: unpack_filter(packed, rows.schema).mask(rows))
+        return rows.derived(("filter", digest(packed)), lambda: unpack_filter(packed, rows.schema).mask(rows))
 
     return reduce(np.logical_and, map(one, filters)) if filters else None
 

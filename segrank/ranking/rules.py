@@ -1,5 +1,6 @@
 """Filters, boosts and decays, checked against a schema and reduced to plain data that a worker can cache by."""
 
+import hashlib
 import math
 import random
 import time
@@ -50,6 +51,11 @@ class DecayStage(NamedTuple):
     decay: float
 
 
+def digest(packed: bytes) -> bytes:
+    """Stand in for a packed filter or rule set in a cache's key, which the cache does not count: one may take MBs."""
+    return hashlib.sha256(packed).digest()
+
+
 def pack_filter(compiled: Filter) -> bytes:
     return pack([compiled.text, compiled.params])
 
@@ -84,6 +90,10 @@ class Rules:
     @cached_property
     def packed(self) -> bytes:
         return pack([self.metric, self.filters, self.stages, self.groups])
+
+    @cached_property
+    def digest(self) -> bytes:
+        return digest(self.packed)
 
     @classmethod
     def from_packed(cls, packed: bytes) -> "Rules":
