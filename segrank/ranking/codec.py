@@ -7,7 +7,7 @@ import msgpack
 import numpy as np
 import pyarrow as pa
 
-from segrank.ranking import errors
+from segrank.ranking import errors, limits
 from segrank.ranking.model import Model
 
 _ARRAY, _TABLE, _ERROR, _DATETIME, _DATE, _DURATION = range(6)
@@ -27,17 +27,25 @@ def _encode(value: object) -> object:
         case np.ndarray() if value.dtype.kind in "biuf":
             return msgpack.ExtType(_ARRAY, pack([value.dtype.str, value.shape, value.tobytes()]))
         case np.ndarray() | np.generic():
-            return value.tolist()
+            # Nanoseconds would come out as bare integers.
+            return (value.astype(f"{value.dtype.kind}8[us]") if value.dtype.kind in "mM" else value).tolist()
+        case pa.Array() | pa.ChunkedArray():
+            return value.to_pylist()
         case pa.Table():
             return msgpack.ExtType(_TABLE, table_bytes(value).to_pybytes())
         case errors.SegrankError():
             return msgpack.ExtType(_ERROR, pack([type(value).__name__, str(value)]))
-        case date():
+        # pandas's NaT is a datetime that differs from itself.
+        case date() if value == value:
             return msgpack.ExtType(_DATETIME if isinstance(value, datetime) else _DATE, value.isoformat().encode())
         case timedelta():
             return msgpack.ExtType(_DURATION, pack([value.days, value.seconds, value.microseconds]))
-        case set() | frozenset() | range():
+        case set() | frozenset():
             return list(value)
+        case range() if not value[limits.MAX_FILTER_VALUES :]:
+            return list(value)
+        case _ if hasattr(value, "to_list"):
+            return value.to_list()
     raise errors.InvalidRequest(f"cannot send {errors.shown(value)}: use text, 64-bit numbers, dates and lists")
 
 
