@@ -59,7 +59,9 @@ async def query_rows(retrieval: Retrieval, query: Query) -> pa.Table:
     schema = retrieval.schema
     outputs = Outputs.resolve(schema, [schema.key, *query.output_fields])
     wanted = None if query.ids is None else _as_keys(query.ids, schema).unique()
-    _as_keys([] if query.after is None else [query.after], schema)
+    if query.after is not None:
+        (after,) = _as_keys([query.after], schema)
+        wanted = None if wanted is None else wanted.filter(pc.greater(wanted, after))
     end = None if query.limit is None else query.offset + query.limit
     replies = await retrieval.scatter(
         "select",

@@ -9,6 +9,8 @@ from segrank.client.loading import DatabaseWrites
 from segrank.client.session import Deployment, Session
 from segrank.ranking.errors import InvalidRequest, NotFound, shown
 
+_DEFAULT_NAME = "segrank"
+
 
 class Database(DatabaseWrites):
     """Safe to share between threads. Closing it ends whatever `connect` started, and nothing else."""
@@ -51,7 +53,7 @@ def connect(
     workers: int = 0,
     replicas: int = 1,
     address: str | None = None,
-    name: str = "segrank",
+    name: str = _DEFAULT_NAME,
 ) -> Database:
     """Open the collections under `path` (default "data"), a folder or an s3:// prefix.
 
@@ -74,6 +76,8 @@ def _deploy(
         from segrank.cluster.deployment import attach
 
         return attach(address, name)
+    if name != _DEFAULT_NAME:
+        raise InvalidRequest("name picks a standing deployment, so it needs address")
     root = _root("data" if path is None else path)
     if workers:
         from segrank.cluster.deployment import start_local

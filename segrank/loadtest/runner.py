@@ -55,6 +55,7 @@ def _refuse_conflicts(scenario: Scenario, target: Target, has_requests: bool) ->
     given, load, elsewhere = scenario.model_fields_set, scenario.load, target.address or target.uri
     conflicts = {
         "give --address or --uri, not both": target.address and target.uri,
+        "--name goes with --address": target.deployment != Target.deployment and not target.address,
         "--token goes with --uri": target.token and not target.uri,
         "--generate needs a COLLECTION to keep": target.generate and target.name is None,
         "--uri needs the COLLECTION that the server already holds": target.uri and target.generates,

@@ -174,5 +174,9 @@ def _check_combination(plan: Plan, schema: Schema) -> None:
             raise InvalidRequest("after continues a single stream; page a fused or grouped search with offset")
         if plan.needs_fresh_seed:
             raise InvalidRequest("after needs a seed on every random_score, or each page would rank differently")
+        if plan.reads_clock:
+            raise InvalidRequest(
+                'after needs a time as a decay\'s origin: from "now", each page would rank differently'
+            )
         if isinstance(request.after[1], str) != (schema[schema.key].kind == "string"):
             raise InvalidRequest(f"after is (score, id), and ids are of kind {schema[schema.key].kind}")

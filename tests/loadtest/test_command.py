@@ -148,6 +148,7 @@ def test_only_a_process_that_the_run_started_can_be_killed(db):
         (["--report", "absent/report.html"], "no folder"),
         (["--config", "absent.toml"], "absent.toml"),
         (["--config", "broken.toml"], "not valid TOML"),
+        (["--name", "staging"], "--name goes with --address"),
     ],
 )
 def test_refusals(flags, cause, tmp_path, monkeypatch):
