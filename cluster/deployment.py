@@ -37,6 +37,9 @@ class Deployment:
         self._owner: int | None = os.getpid()
         atexit.register(self.close)
 
+    def warm_up(self) -> None:
+        """The actors do so as they start."""
+
     async def finish(self) -> None:
         """Hang up, on the loop that made the calls."""
         self.coordinator.close()

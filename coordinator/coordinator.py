@@ -42,6 +42,7 @@ class _Call(NamedTuple):
     template: bytes
     queries: Sequence[Sent]
     deadline: float
+    fingerprint: int
 
 
 class Coordinator:
@@ -71,9 +72,15 @@ class Coordinator:
         await self._services.router.close()
 
     async def search(self, templates: Sequence[bytes], requests: Sequence[Sequence[Any]]) -> dict[str, Any]:
-        """Each request is (collection, place of its template, queries, seconds left), and fails or succeeds alone."""
+        """Each request is (collection, place of its template, queries, seconds left, schema's fingerprint).
+
+        Each fails or succeeds alone. The reply's `schemas` are those that differ from what the client knows.
+        """
         self._searched_at = arrived = time.monotonic()
-        calls = [_Call(name, templates[place], queries, arrived + left_s) for name, place, queries, left_s in requests]
+        calls = [
+            _Call(name, templates[place], queries, arrived + left_s, fingerprint)
+            for name, place, queries, left_s, fingerprint in requests
+        ]
         answers: list[Answer | Exception]
         try:
             answers = await self._batcher.submit(calls, within_s=max(call.deadline for call in calls) - arrived)
@@ -83,7 +90,12 @@ class Coordinator:
         self._latency_counts[bisect.bisect_left(LATENCY_BOUNDS_S, took_s)] += len(calls)
         self._latency_sum_s += took_s * len(calls)
         self._errors.update(type(answer).__name__ for answer in answers if isinstance(answer, Exception))
-        return pack_answers(answers)
+        changed = {
+            call.collection: answer.schema
+            for call, answer in zip(calls, answers, strict=True)
+            if isinstance(answer, Answer) and answer.schema.fingerprint != call.fingerprint
+        }
+        return pack_answers(answers) | {"schemas": {name: schema.plain() for name, schema in changed.items()}}
 
     async def query(self, collection: str, query: dict[str, Any]) -> pa.Table:
         return await query_rows(await self._retrieval(collection), Query.parse(query))

@@ -12,7 +12,7 @@ from segrank.ranking.native import Array
 from segrank.ranking.plan import Plan
 from segrank.ranking.queries import Sent, check_query
 from segrank.ranking.rules import fill_seeds, fresh_seed
-from segrank.ranking.schema import Key
+from segrank.ranking.schema import Key, Schema
 
 
 class Pending:
@@ -40,6 +40,7 @@ class Answer:
 
     ids: list[Key]
     scores: list[float]
+    schema: Schema
     version: int
     seed: int | None
     exact: bool

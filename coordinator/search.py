@@ -101,7 +101,7 @@ def _cut_page(search: Pending, retrieval: Retrieval, version: int, coverage: flo
     elif start:
         search.hits = search.hits[start:end]
     ids, scores = Ranked(search.hits, names).ids(), search.hits["score"].tolist()
-    return Answer(ids, scores, version, search.seed, plan.exact, coverage, values)
+    return Answer(ids, scores, retrieval.schema, version, search.seed, plan.exact, coverage, values)
 
 
 async def _fetch_outputs(retrieval: Retrieval, searches: list[Pending], answers: list[Answer]) -> None:

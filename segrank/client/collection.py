@@ -5,17 +5,17 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from itertools import islice
+from numbers import Integral
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from segrank.client.hits import FailedHits, Hits
 from segrank.client.session import Outgoing, Session
-from segrank.client.writes import CollectionWrites
+from segrank.client.writes import CollectionWrites, listed_keys
 from segrank.ranking import limits
 from segrank.ranking.codec import pack, unpack
-from segrank.ranking.errors import InvalidRequest, SegrankError
+from segrank.ranking.errors import InvalidRequest, SegrankError, shown
 from segrank.ranking.model import Model
 from segrank.ranking.queries import Sent, encode_query
 from segrank.ranking.request import Search, Stream
@@ -56,7 +56,7 @@ class Collection(CollectionWrites):
 
     @property
     def schema(self) -> Schema:
-        """As of the last `refresh` or `info`."""
+        """As of the last `refresh` or `info`, or of a search that found its fields changed."""
         return self._schema or self.refresh()
 
     def refresh(self) -> Schema:
@@ -100,8 +100,7 @@ class Collection(CollectionWrites):
 
     def get(self, /, ids: Key | Iterable[Key], **options: Any) -> pa.Table:
         """Return the rows with these keys, in the order given. Keys that are absent are left out."""
-        listed = ids.to_pylist() if isinstance(ids, pa.Array | pa.ChunkedArray) else ids
-        return self._read("query", ids=[listed] if np.isscalar(listed) else list(listed), **options)  # type: ignore[arg-type]
+        return self._read("query", ids=listed_keys(ids), **options)
 
     def count(
         self,
@@ -116,6 +115,8 @@ class Collection(CollectionWrites):
         """Yield the matching rows in key order, a table at a time. Each table is read at the newest version."""
         if refused := options.keys() & {"limit", "offset", "ids"}:
             raise InvalidRequest(f"scan does not take {refused.pop()}; use query or get")
+        if not isinstance(batch_rows, Integral) or batch_rows < 1:
+            raise InvalidRequest(f"batch_rows must be a whole number from 1, not {shown(batch_rows)}")
         while (table := self.query(filter, limit=batch_rows, **options)).num_rows:
             yield table
             options["after"] = table[0][-1].as_py()
@@ -162,19 +163,12 @@ class Collection(CollectionWrites):
             Search.parse(request)
             raise
         sent = [self._encode(query, str(field)) for field, query in queries]
-        wanted = options.get("output_fields")
-        if wanted and not self._knows_every(wanted):
-            self.refresh()
         self.session.warm_up()
-        return Outgoing(self.name, self.schema, _within_limit(template), sent, time.monotonic() + timeout_s)
+        deadline = time.monotonic() + timeout_s
+        return Outgoing(self.name, self.schema, _within_limit(template), sent, deadline, self._adopt)
 
-    def _knows_every(self, names: Any) -> bool:
-        schema = self.schema
-        return (
-            schema.dynamic
-            or not isinstance(names, list | tuple)
-            or all(n == "*" or str(n) in schema.by_name for n in names)
-        )
+    def _adopt(self, schema: Schema) -> None:
+        self._schema = schema
 
     def _encode(self, query: Any, name: str) -> Sent:
         sent = encode_query(query, name)

@@ -23,6 +23,8 @@ _SMALLEST_HALF = 16
 _WRITE_MESSAGES_IN_FLIGHT = 32
 """A write that is held back here misses the commit that the coordinator is forming."""
 _WRITES_PER_MESSAGE = 1024
+_LAST_WRITES_S = 10.0
+"""How long closing waits for the writes that were submitted."""
 _ATTEMPTS = 3
 _REPEATABLE = frozenset({"search", "query", "count", "describe", "stats", "names"})
 _GRACE_S = 0.1
@@ -30,25 +32,32 @@ _GRACE_S = 0.1
 
 
 class Deployment(Protocol):
-    """One that lives in this process also has `warm_up()` and `async finish()`."""
-
     @property
     def root(self) -> str: ...
 
     @property
     def coordinator(self) -> Link: ...
 
+    def warm_up(self) -> None: ...
+
+    async def finish(self) -> None:
+        """Runs on the session's loop, before `close`."""
+
     def close(self) -> None: ...
 
 
 class Outgoing(NamedTuple):
-    """A search ready to send. `template` is the packed request without its queries."""
+    """A search ready to send. `template` is the packed request without its queries.
+
+    `adopt` is given the collection's schema if that turns out to differ from `schema`.
+    """
 
     collection: str
     schema: Schema
     template: bytes
     queries: list[Sent]
     deadline: float
+    adopt: Callable[[Schema], None]
 
 
 class Session:
@@ -58,7 +67,7 @@ class Session:
         self.root = deployment.root
         self._deployment = deployment
         self._link = deployment.coordinator
-        self._warm_up: Callable[[], None] | None = getattr(deployment, "warm_up", None)
+        self._warm_up: Callable[[], None] | None = deployment.warm_up
         self._searches: Batcher[Outgoing, Hits] = Batcher(
             self._send_searches,
             in_flight=_MESSAGES_IN_FLIGHT,
@@ -72,6 +81,7 @@ class Session:
         self._inbox: deque[tuple[Callable[..., None], Future[Any], tuple[Any, ...]]] = deque()
         self._unanswered: set[Future[Any]] = set()
         self._tasks: set[asyncio.Task[Any]] = set()
+        self._writing: set[asyncio.Future[Any]] = set()
         self._lock = threading.Lock()
         self._closed = False
         self._loop = asyncio.new_event_loop()
@@ -115,8 +125,9 @@ class Session:
                 self._settle(future, _raise, Unavailable("the connection was closed before the call returned"))
 
     async def _wind_down(self) -> None:
-        if finish := getattr(self._deployment, "finish", None):
-            await finish()
+        if self._writing:
+            await asyncio.wait(self._writing, timeout=_LAST_WRITES_S)
+        await self._deployment.finish()
         tasks = asyncio.all_tasks() - {asyncio.current_task()}
         for task in tasks:
             task.cancel()
@@ -166,7 +177,14 @@ class Session:
         task.add_done_callback(deliver)
 
     def _begin_write(self, future: Future[Any], write: dict[str, Any]) -> None:
-        self._writes.submit([write]).add_done_callback(lambda done: self._settle(future, _only, done.result()))
+        written = self._writes.submit([write])
+        self._writing.add(written)
+
+        def deliver(_: object) -> None:
+            self._writing.discard(written)
+            self._settle(future, _only, written.result())
+
+        written.add_done_callback(deliver)
 
     def _begin_searches(self, future: Future[Any], searches: list[Outgoing], shape: Callable[[Any], Any]) -> None:
         left_s = max(search.deadline for search in searches) - time.monotonic()
@@ -199,11 +217,16 @@ class Session:
     async def _send_searches(self, searches: list[Outgoing]) -> list[Hits | Exception]:
         now, places = time.monotonic(), dict[bytes, int]()
         requests = [
-            (search.collection, places.setdefault(search.template, len(places)), search.queries, search.deadline - now)
-            for search in searches
+            (name, places.setdefault(template, len(places)), queries, deadline - now, schema.fingerprint)
+            for name, schema, template, queries, deadline, _ in searches
         ]
         arguments = {"templates": list(places), "requests": requests}
         reply = await self._call("search", arguments, arguments)
+        if changed := {name: Schema.parse(plain) for name, plain in reply["schemas"].items()}:
+            searches = [search._replace(schema=changed.get(search.collection, search.schema)) for search in searches]
+            for search in searches:
+                if search.collection in changed:
+                    search.adopt(search.schema)
         return [
             result if isinstance(result, Exception) else Hits.from_reply(search.schema, reply["tables"], *result)
             for search, result in zip(searches, reply["results"], strict=True)
