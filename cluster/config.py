@@ -9,7 +9,9 @@ from typing import Annotated, Literal, Self
 from pydantic import Field
 
 from segrank.ranking.errors import InvalidRequest, VersionMismatch
+from segrank.ranking.limits import MAX_QUEUED
 from segrank.ranking.model import Integer, Model, Number
+from segrank.storage.store import resolve_uri
 from segrank.version import __version__
 
 VERSION = __version__
@@ -32,7 +34,7 @@ class Cluster(Model):
     workers: Annotated[Integer, Field(ge=1, le=MAX_WORKERS)] = 2
     replicas: Annotated[Integer, Field(ge=1)] = 1
     cpus_per_worker: Annotated[Number, Field(ge=0, le=1)] = 0.01
-    max_queued: Annotated[Integer, Field(ge=1)] = 4096
+    max_queued: Annotated[Integer, Field(ge=1)] = MAX_QUEUED
     hedge_after_s: Annotated[Number, Field(gt=0)] = 0.2
     restart_after_s: Annotated[Number, Field(ge=1)] = 20.0
     startup_timeout_s: Annotated[Number, Field(gt=0)] = 600.0
@@ -43,11 +45,7 @@ class Cluster(Model):
     @property
     def root(self) -> str:
         """`data` as every node must spell it."""
-        if self.data.startswith("s3://"):
-            return self.data.rstrip("/")
-        if "://" in self.data:
-            raise InvalidRequest(f"data must be a folder or an s3:// prefix, not {self.data!r}")
-        return str(Path(self.data).expanduser().resolve())
+        return resolve_uri(self.data, "data")
 
     def checked(self) -> Self:
         """Refuse values that contradict each other, and make `data` absolute."""
@@ -58,7 +56,7 @@ class Cluster(Model):
 
 def read_config(path: Path) -> Cluster:
     try:
-        return Cluster.parse(tomllib.loads(path.read_text(encoding="utf-8")))
+        return Cluster.parse(tomllib.loads(path.read_text(encoding="utf-8-sig")))
     except OSError as error:
         raise InvalidRequest(f"cannot read {path}: {error.strerror}") from None
     except (ValueError, InvalidRequest) as error:

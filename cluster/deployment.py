@@ -13,12 +13,10 @@ from typing import Any
 from segrank.cluster import records
 from segrank.cluster.config import Cluster, Spec, check_version
 from segrank.cluster.head import Head, start_head
-from segrank.cluster.links import RECONNECT_S, Channel, CoordinatorLink
+from segrank.cluster.links import RECONNECT_S, SHUT_DOWN_S, Channel, CoordinatorLink
 from segrank.cluster.messages import read_answer, write_call
 from segrank.cluster.sockets import SocketChannel, exchange_once
 from segrank.ranking.errors import InvalidRequest, SegrankError, Unavailable
-
-_SHUT_DOWN_S = 10.0
 
 Ask = Callable[[str, dict[str, Any], float], Any]
 """One blocking call to the coordinator: method, arguments and seconds to wait."""
@@ -129,7 +127,7 @@ def local_record(address: str, name: str) -> records.Record | None:
 def shut_down(head: Head) -> None:
     """Let the coordinator finish its writes. Acknowledged ones are durable already, so failing to is harmless."""
     with suppress(OSError, SegrankError):
-        read_answer(exchange_once(head.socket, write_call("shut_down", {}), _SHUT_DOWN_S))
+        read_answer(exchange_once(head.socket, write_call("shut_down", {}), SHUT_DOWN_S))
 
 
 def _start_on_own_ray(spec: Spec) -> Deployment:

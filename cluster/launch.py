@@ -11,11 +11,9 @@ from ray.exceptions import GetTimeoutError, RayError
 from segrank.cluster import actors, coordinator_actor, registry
 from segrank.cluster.actors import COORDINATOR, Handle
 from segrank.cluster.config import Spec, check_version
-from segrank.cluster.links import Channel
+from segrank.cluster.links import SHUT_DOWN_S, Channel
 from segrank.cluster.messages import read_answer, write_call
 from segrank.ranking.errors import AlreadyExists, NotFound, SegrankError, Unavailable, unknown
-
-SHUT_DOWN_S = 10.0
 
 
 def launch(spec: Spec, evidence: object = None) -> Handle:

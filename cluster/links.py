@@ -11,6 +11,9 @@ from segrank.ranking.errors import Unavailable
 RECONNECT_S = 30.0
 """How long a call waits for a restarting process that has no stand-in."""
 
+SHUT_DOWN_S = 10.0
+"""How long a coordinator gets to finish its writes."""
+
 _RETRY_EVERY_S = 0.05
 _PULSE_AFTER_S = 5.0
 

@@ -9,7 +9,7 @@ from segrank.storage.log import Log
 from segrank.storage.manifest import Manifest
 from segrank.storage.store import LocalStore, Store, open_store
 
-__all__ = ["Catalog", "Snapshot", "collection_names", "collection_uri", "no_such_collection"]
+__all__ = ["Catalog", "Snapshot", "collection_names", "collection_uri", "no_such_collection", "read_snapshot"]
 
 
 class Snapshot(NamedTuple):
@@ -32,6 +32,14 @@ def _holds_collection(uri: str) -> bool:
 
 def no_such_collection(root: str, name: str) -> NotFound:
     return NotFound(unknown("collection", name, collection_names(root)))
+
+
+def read_snapshot(root: str, name: str) -> Snapshot:
+    """Find the newest version once, without a coordinator."""
+    store = open_store(collection_uri(root, name))
+    if (manifest := Log(store).latest()) is None:
+        raise no_such_collection(root, name)
+    return Snapshot(store, manifest)
 
 
 class Catalog:

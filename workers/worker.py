@@ -19,7 +19,8 @@ from segrank.ranking.errors import NotFound
 from segrank.ranking.fusion import HIT, joined
 from segrank.ranking.native import Array
 from segrank.ranking.schema import Key
-from segrank.storage.manifest import Manifest, manifest_file, read_manifest
+from segrank.storage.log import Log
+from segrank.storage.manifest import Manifest, manifest_file
 from segrank.storage.store import open_store
 from segrank.workers.jobs import Job, Partial
 from segrank.workers.scans import Scanner
@@ -57,10 +58,7 @@ class _OpenCollection:
 
     def _manifest(self, version: int, commit: str) -> Manifest:
         if (manifest := self._manifests.get(commit)) is None:
-            try:
-                manifest = read_manifest(self._store, version)
-            except FileNotFoundError:
-                manifest = None
+            manifest = Log(self._store).read(version)
             if manifest is None or manifest.commit != commit:
                 raise NotFound(f"version {version} of {self._store.uri} is gone; was the collection dropped?")
             self._manifests[commit], self._version = manifest, version

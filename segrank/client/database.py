@@ -8,6 +8,7 @@ from segrank.client.collection import Collection
 from segrank.client.loading import DatabaseWrites
 from segrank.client.session import Deployment, Session
 from segrank.ranking.errors import InvalidRequest, NotFound, shown
+from segrank.storage.store import resolve_uri
 
 _DEFAULT_NAME = "segrank"
 
@@ -78,7 +79,9 @@ def _deploy(
         return attach(address, name)
     if name != _DEFAULT_NAME:
         raise InvalidRequest("name picks a standing deployment, so it needs address")
-    root = _root("data" if path is None else path)
+    root = resolve_uri("data" if path is None else path, "path")
+    if Path(root).is_file():
+        raise InvalidRequest(f"{root} is a file; connect to a folder, then load the file with create")
     if workers:
         from segrank.cluster.deployment import start_local
 
@@ -86,17 +89,3 @@ def _deploy(
     from segrank.client.local import InProcess
 
     return InProcess(root)
-
-
-def _root(path: str | os.PathLike[str]) -> str:
-    if not isinstance(path, str | os.PathLike):
-        raise InvalidRequest(f"path must be a folder or an s3:// prefix, not {shown(path)}")
-    text = os.fspath(path)
-    if text.startswith("s3://"):
-        return text.rstrip("/")
-    if "://" in text:
-        raise InvalidRequest(f"path must be a folder or an s3:// prefix, not {shown(text)}; a cluster goes in address=")
-    folder = Path(text).expanduser().resolve()
-    if folder.is_file():
-        raise InvalidRequest(f"{folder} is a file; connect to a folder, then load the file with create")
-    return str(folder)

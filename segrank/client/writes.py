@@ -7,23 +7,21 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 
 from segrank.client.loading import MODES, Load, LoadResult, Progress, as_source, in_partition
-from segrank.coordinator.catalog import Snapshot, collection_uri, no_such_collection
+from segrank.coordinator.catalog import read_snapshot
 from segrank.coordinator.writes.keys import generated_keys
 from segrank.ranking import limits
 from segrank.ranking.codec import pack, unpack
 from segrank.ranking.errors import InvalidRequest, shown, unknown
 from segrank.ranking.schema import Field, Key, Schema
 from segrank.storage.layout import new_id
-from segrank.storage.log import Log
 from segrank.storage.parts import checksum
-from segrank.storage.store import open_store
+from segrank.storage.store import open_store, resolve_uri
 from segrank.storage.verify import Verification, copy_version, verify
 
 if TYPE_CHECKING:
@@ -211,12 +209,6 @@ class CollectionWrites:
         options: dict[str, Any] = {"filter_params": filter_params, "partitions": partitions, "write_id": write_id}
         return self.submit_delete(filter, ids=ids, **options).result()
 
-    def _latest(self) -> Snapshot:
-        store = open_store(collection_uri(self.session.root, self.name))
-        if (manifest := Log(store).latest()) is None:
-            raise no_such_collection(self.session.root, self.name)
-        return Snapshot(store, manifest)
-
     def load(
         self,
         data: Any,
@@ -230,7 +222,7 @@ class CollectionWrites:
         """Stream in data of any size, as one commit. `mode` is append, upsert or replace; the schema stays."""
         if mode not in MODES:
             raise InvalidRequest(unknown("load mode", mode, MODES))
-        manifest, source = self._latest().manifest, as_source(data, read_options)
+        manifest, source = read_snapshot(self.session.root, self.name).manifest, as_source(data, read_options)
         rows = manifest.segment_rows if segment_rows is None else segment_rows
         with Load(self.session, self.name, manifest.schema, mode, rows) as load:
             return load.add(source, partition, progress)
@@ -262,12 +254,11 @@ class CollectionWrites:
 
     def verify(self) -> Verification:
         """Check every part of the newest version against its checksum."""
-        return verify(*self._latest())
+        return verify(*read_snapshot(self.session.root, self.name))
 
     def backup(self, destination: str | os.PathLike[str]) -> int:
         """Copy the newest version to a folder or s3:// prefix, which then is a collection. Returns that version."""
-        if not (isinstance(destination, str | os.PathLike) and (uri := os.fspath(destination))):
-            raise InvalidRequest(f"destination must be a folder or an s3:// prefix, not {shown(destination)}")
-        store, manifest = self._latest()
-        copy_version(store, manifest, open_store(uri if "://" in uri else str(Path(uri).expanduser().resolve())))
+        target = open_store(resolve_uri(destination, "destination"))
+        store, manifest = read_snapshot(self.session.root, self.name)
+        copy_version(store, manifest, target)
         return manifest.version

@@ -9,22 +9,20 @@ from concurrent.futures import Future
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from importlib.metadata import version
 from typing import Any
 
 from segrank.client.database import Database, connect
-from segrank.coordinator.catalog import Snapshot, collection_uri, no_such_collection
+from segrank.coordinator.catalog import Snapshot, read_snapshot
 from segrank.loadtest import dataset
 from segrank.loadtest.check import check
 from segrank.loadtest.driver import Driver
 from segrank.loadtest.scenario import Scenario
 from segrank.loadtest.stages import Progress, Stages
 from segrank.loadtest.workloads import Labelled, Request, Write, given_requests, synthetic_requests, synthetic_writes
-from segrank.ranking.errors import InvalidRequest
+from segrank.ranking.errors import InvalidRequest, NotFound
 from segrank.storage.layout import new_id
-from segrank.storage.log import Log
 from segrank.storage.pins import pinned_for_reading
-from segrank.storage.store import open_store
+from segrank.version import __version__
 from segrank.workers.synthetic import Data
 
 _FIRST_ANSWER_S = 120.0
@@ -76,12 +74,6 @@ def _refuse_conflicts(scenario: Scenario, target: Target, has_requests: bool) ->
             raise InvalidRequest(message)
 
 
-def _latest(root: str, name: str) -> Snapshot | None:
-    store = open_store(collection_uri(root, name))
-    manifest = Log(store).latest()
-    return Snapshot(store, manifest) if manifest else None
-
-
 class _LoadTest:
     def __init__(self, scenario: Scenario, target: Target, requests: Sequence[Request], progress: Progress) -> None:
         self._scenario, self._target, self._progress = scenario, target, progress
@@ -98,7 +90,7 @@ class _LoadTest:
             dataset.check_disk(root, self._to_generate)
             self._requests(self._to_generate)
         else:
-            self._requests(dataset.described_data(self._snapshot(root).manifest.schema))
+            self._requests(dataset.described_data(read_snapshot(root, self._name).manifest.schema))
         runs = []
         for count in counts:
             label = f"{count} worker{'s' * (count > 1)}" if count else "in-process"
@@ -123,16 +115,14 @@ class _LoadTest:
         """The answers are checked if the collection's folder is at hand."""
         from segrank.gateway.remote import MilvusTarget
 
-        snapshot = _latest(self._target.root, self._name) if self._target.root else None
+        try:
+            snapshot = read_snapshot(self._target.root, self._name) if self._target.root else None
+        except NotFound:
+            snapshot = None
         requests = self._requests(dataset.described_data(snapshot.manifest.schema) if snapshot else None)
         with closing(MilvusTarget(uri, self._target.token, self._name)) as server:
             run = self._drive("server", server.submit, requests, snapshot, None, None)
         return [{"deployment": "server", "workers": None} | run]
-
-    def _snapshot(self, root: str) -> Snapshot:
-        if (snapshot := _latest(root, self._name)) is None:
-            raise no_such_collection(root, self._name)
-        return snapshot
 
     def _requests(self, data: Data | None) -> list[Labelled]:
         load = self._scenario.load
@@ -155,7 +145,8 @@ class _LoadTest:
         collection = db[self._name]
         data, load = dataset.described_data(collection.schema), self._scenario.load
         writes = synthetic_writes(collection, data, load.seed) if data and load.writes_per_s else None
-        return self._drive(label, collection.submit, self._requests(data), self._snapshot(db.session.root), db, writes)
+        snapshot = read_snapshot(db.session.root, self._name)
+        return self._drive(label, collection.submit, self._requests(data), snapshot, db, writes)
 
     def _drive(
         self,
@@ -224,7 +215,7 @@ def run(
             runs = test.on_own_workers(root)
     return {
         "started": started.isoformat(timespec="seconds"),
-        "segrank": version("segrank"),
+        "segrank": __version__,
         "machine": {"system": platform.system(), "processor": platform.machine(), "cores": os.cpu_count()},
         "collection": test.collection,
         "replicas": None if target.uri or target.address else scenario.replicas,

@@ -39,11 +39,8 @@ class Log:
 
     def _open(self, version: int) -> Manifest | None:
         stamp = self._stamp(version)
-        try:
-            manifest = read_manifest(self.store, version)
-        except FileNotFoundError:
-            return None
-        self._head = _Head(manifest, stamp)
+        if manifest := self.read(version):
+            self._head = _Head(manifest, stamp)
         return manifest
 
     def follow(self) -> Manifest | None:

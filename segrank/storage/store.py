@@ -44,6 +44,16 @@ class Store(Protocol):
         """Remove these folders and then the store's own, where they are empty."""
 
 
+def resolve_uri(given: object, what: str) -> str:
+    """Spell a user's folder or s3:// prefix the same way for every process. `what` names the option."""
+    text = os.fspath(given) if isinstance(given, os.PathLike) else given
+    if isinstance(text, str) and text.startswith("s3://"):
+        return text.rstrip("/")
+    if not isinstance(text, str) or not text or "://" in text or "\0" in text:
+        raise InvalidRequest(f"{what} must be a folder or an s3:// prefix, not {shown(text)}")
+    return str(Path(text).expanduser().resolve())
+
+
 def open_store(uri: str) -> Store:
     if uri.startswith("s3:"):
         from segrank.storage.s3 import S3Store

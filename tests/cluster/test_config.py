@@ -76,3 +76,8 @@ def test_a_copy_of_the_data_does_not_pass_for_the_data(tmp_path):
         with pytest.raises(StorageError, match=r"worker-1 on \S+ cannot see .*copy: it must be one shared directory"):
             check_visible(str(tmp_path / "copy"), evidence, "worker-1")
     assert [entry.name for entry in (tmp_path / "shared").iterdir()] == ["books"]
+
+
+def test_a_file_may_start_with_a_byte_order_mark():
+    Path("cluster.toml").write_text("workers = 3", encoding="utf-8-sig")
+    assert read_config(Path("cluster.toml")).workers == 3
