@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from segrank.cli.judged import QueriesFile, QueryFlags, Within, read_ranking
-from segrank.cli.options import Address, AsJson, Folder, RuleFlags, Workers, open_collection
+from segrank.cli.judged import QueriesFile, QueryFlags, read_ranking
+from segrank.cli.options import Address, AsJson, Folder, RuleFlags, Within, Workers, open_collection
 from segrank.cli.output import cell, counted, print_json, print_table, say
 from segrank.client.collection import Collection
 from segrank.ranking.errors import InvalidRequest

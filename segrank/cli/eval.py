@@ -5,8 +5,8 @@ from typing import Annotated
 
 from typer import Option
 
-from segrank.cli.judged import JudgedFlags, JudgmentsFile, QueriesFile, RankingFiles, Within, read_ranking
-from segrank.cli.options import Address, AsJson, Folder, RuleFlags, Workers, listed, open_collection
+from segrank.cli.judged import JudgedFlags, JudgmentsFile, QueriesFile, RankingFiles, check_spares_inputs, read_ranking
+from segrank.cli.options import Address, AsJson, Folder, RuleFlags, Within, Workers, listed, open_collection
 from segrank.cli.output import note, print_json, print_table, say
 from segrank.ranking.errors import InvalidRequest
 from segrank.relevance.evaluation import Evaluation, evaluate
@@ -36,8 +36,7 @@ def command(
     """Measure a ranking against judgments: nDCG, Recall, MRR, MAP, P, Success or Judged, each at a cutoff."""
     if rules.limit is not None:
         raise InvalidRequest("the measures' cutoffs set the depth, as in --measure nDCG@20; leave out --limit")
-    if run and run.exists() and any(Path(given).exists() and run.samefile(given) for given in (queries, judgments)):
-        raise InvalidRequest(f"--run would write over {run}, which is an input")
+    check_spares_inputs("--run", run, queries, judgments)
     measures, graded = listed(measure) or DEFAULT_MEASURES, reading.judgments(judgments)
     with open_collection(collection, workers, address) as opened:
         schema = opened.schema

@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from segrank.cli.judged import QueryFlags, Within, read_ranking
-from segrank.cli.options import Address, AsJson, Folder, RequestFiles, RuleFlags, Workers, open_collection
+from segrank.cli.judged import QueryFlags, read_ranking
+from segrank.cli.options import Address, AsJson, Folder, RequestFiles, RuleFlags, Within, Workers, open_collection
 from segrank.cli.output import cell, print_json, say
 from segrank.cli.requests import Asked
 from segrank.cli.results import Format, print_hits

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 from typer import Argument, Option
@@ -26,7 +27,6 @@ JudgmentsFile = Annotated[
 RankingFiles = Annotated[
     list[str] | None, Option("--request", "-r", metavar="FILE", help="The ranking: a request without its queries.")
 ]
-Within = Annotated[list[str] | None, Option("--in", metavar="A,B", help="Search these fields only, in this order.")]
 Encoding = Annotated[str | None, Option(metavar="NAME", help="Of the text files.  [default: utf-8]")]
 _HOW_TO_READ = "An option of `segrank load` for this file, such as skip-rows=2. Repeatable."
 
@@ -59,6 +59,11 @@ class JudgedFlags(QueryFlags):
 
     def judgments(self, path: str) -> Judgments:
         return _read(read_judgments, path, "--read-judgments", self.read_judgments, self.encoding)
+
+
+def check_spares_inputs(flag: str, output: Path | None, *inputs: str) -> None:
+    if output and output.exists() and any(Path(given).exists() and output.samefile(given) for given in inputs):
+        raise InvalidRequest(f"{flag} would write over {output}, which is an input")
 
 
 def read_ranking(paths: Iterable[str] | None, within: list[str] | None, schema: Schema) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """Finds the subcommand, imports only that one, and turns whatever goes wrong into one line."""
 
-import atexit
 import dataclasses
 import functools
 import gc
@@ -141,11 +140,8 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def main() -> NoReturn:
-    # Start-up makes a great many objects and little garbage, and the last collection at exit serves nobody.
-    gc.set_threshold(_OBJECTS_PER_COLLECTION)
-    atexit.register(gc.freeze)
     # Imports and file readers make many objects and few cycles.
-    gc.set_threshold(50_000)
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")

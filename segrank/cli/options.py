@@ -31,6 +31,7 @@ Fields = Annotated[
     list[str] | None, Option("--fields", "-f", metavar="A,B", help="Fields to show; * is all but the vectors.")
 ]
 Partitions = Annotated[list[str] | None, Option("--partition", metavar="NAME", help="Only this partition.")]
+Within = Annotated[list[str] | None, Option("--in", metavar="A,B", help="Search these fields only, in this order.")]
 RequestFiles = Annotated[
     list[str] | None,
     Option("--request", "-r", metavar="FILE", help="Requests or ranking options, as JSON, JSON Lines or TOML."),

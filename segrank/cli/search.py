@@ -15,6 +15,7 @@ from segrank.cli.options import (
     Partitions,
     RequestFiles,
     RuleFlags,
+    Within,
     Workers,
     listed,
     open_collection,
@@ -37,9 +38,7 @@ def command(
     form: Format,
     text: Annotated[list[str] | None, Argument(metavar="[TEXT]", help="Words to search for.")] = None,
     request: RequestFiles = None,
-    within: Annotated[
-        list[str] | None, Option("--in", metavar="A,B", help="Search TEXT in these fields only, in this order.")
-    ] = None,
+    within: Within = None,
     fields: Fields = None,
     partition: Partitions = None,
     group_by: Annotated[str | None, Option(metavar="FIELD", help="Rank groups of rows that share a value.")] = None,

@@ -6,10 +6,20 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from segrank.cli.judged import JudgedFlags, JudgmentsFile, QueriesFile, RankingFiles, Within, read_ranking
-from segrank.cli.options import Address, AsJson, Folder, RuleFlags, Workers, listed, literal, open_collection, pairs
+from segrank.cli.judged import JudgedFlags, JudgmentsFile, QueriesFile, RankingFiles, check_spares_inputs, read_ranking
+from segrank.cli.options import (
+    Address,
+    AsJson,
+    Folder,
+    RuleFlags,
+    Within,
+    Workers,
+    listed,
+    literal,
+    open_collection,
+    pairs,
+)
 from segrank.cli.output import counted, note, print_json, print_table, progress_bar, say
-from segrank.ranking.errors import InvalidRequest
 from segrank.relevance.rankings import boost_functions
 from segrank.relevance.tuning import Tuning, check_ranking_path, tune
 
@@ -42,8 +52,7 @@ def command(
     """
     if out:
         check_ranking_path(out)
-        if out.exists() and any(Path(given).exists() and out.samefile(given) for given in (queries, judgments)):
-            raise InvalidRequest(f"--out would write over {out}, which is an input")
+    check_spares_inputs("--out", out, queries, judgments)
     chosen = {name: list(map(literal, listed([values]))) for name, values in pairs(weights_to_try, "--try").items()}
     graded = reading.judgments(judgments)
     with open_collection(collection, workers, address) as opened, progress_bar("Settings tried") as advance:
