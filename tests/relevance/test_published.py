@@ -1,4 +1,4 @@
-"""The figures and the example in docs/relevance.md that need public data or a model."""
+"""The published relevance figures, and the example in docs/relevance.md, that need public data or a model."""
 
 import gzip
 import json
