@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from pydantic_core import from_json
 
 from segrank.ingest.batch import BadValue, Batch, Column, Records, find_column, first_true, values_of
-from segrank.ingest.scalars import each, json_text, plain, to_json, to_lists, to_scalars
+from segrank.ingest.scalars import each, json_column, plain, to_json, to_lists, to_scalars
 from segrank.ingest.spelling import Spelling
 from segrank.ingest.vectors import to_dense, to_sparse
 from segrank.ranking.errors import InvalidData, shown, unknown
@@ -95,14 +95,15 @@ def _fold_dynamic(batch: Batch, names: list[str], given: pa.Array | None, spelli
         if isinstance(batch, Records):
             wanted = set(names)
             for found, record in zip(objects, batch.records, strict=True):
-                found.update((name, plain(value)) for name, value in record.items() if name in wanted)
+                for name in filter(wanted.__contains__, record):
+                    found[name] = plain(record[name])
         else:
             for name in names:
                 values = each(values_of(batch.column(name)), _cell_value if spelling.cells else plain)
                 for found, value in zip(objects, values, strict=True):
                     if value is not None:
                         found[name] = value
-        return pa.array(each([found or None for found in objects], json_text), pa.large_string())
+        return json_column([found or None for found in objects])
     except BadValue as bad:
         raise batch.refusal(DYNAMIC, bad) from None
 

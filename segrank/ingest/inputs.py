@@ -1,12 +1,10 @@
 """Inputs that are already in the program: tables, frames, dicts and iterators of them."""
 
-import pickle
 import sys
-import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +12,7 @@ import pyarrow as pa
 from segrank.ingest.batch import BATCH_BYTES, BATCH_ROWS, Batch, Column, Place, Records
 from segrank.ingest.options import ReadOptions
 from segrank.ingest.spelling import Spelling
+from segrank.ingest.spool import Kept, Spool
 from segrank.ranking.errors import InvalidData, shown
 
 
@@ -176,27 +175,14 @@ class IteratorInput(Input):
     def __init__(self, items: Iterable[Any], options: ReadOptions) -> None:
         super().__init__(options)
         self._batches = _item_batches(items)
-        self._spool: IO[bytes] | None = None
-        self._spooled = 0
+        self._kept: list[Kept] = []
 
     def prepare_to_reread(self) -> None:
-        if self._spool is None:
-            self._spool = tempfile.TemporaryFile()  # noqa: SIM115
-            for batch in self._batches:
-                # A pickled slice would carry the whole buffer that it was cut from.
-                batch.columns |= {n: pa.concat_arrays([c]) for n, c in batch.columns.items() if isinstance(c, pa.Array)}
-                pickle.dump(batch, self._spool, pickle.HIGHEST_PROTOCOL)
-                self._spooled += 1
+        self._kept += map(Spool().keep, self._batches)
 
     def batches(self) -> Iterator[Batch]:
-        if self._spool:
-            self._spool.seek(0)
-            yield from (pickle.load(self._spool) for _ in range(self._spooled))
+        yield from (kept() for kept in self._kept)
         yield from self._batches
-
-    def __del__(self) -> None:
-        if self._spool:
-            self._spool.close()
 
 
 def memory_input(data: Any, options: ReadOptions) -> Input:

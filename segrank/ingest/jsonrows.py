@@ -6,10 +6,14 @@ from collections.abc import Iterator
 from itertools import chain, islice
 from typing import IO, Any
 
-from pydantic_core import from_json
+import numpy as np
+from numpy.typing import NDArray
+from pydantic_core import from_json, to_json
 
-from segrank.ingest.batch import BATCH_BYTES, BATCH_ROWS, Batch, Records, place
+from segrank.ingest.batch import BATCH_BYTES, BATCH_ROWS, Batch, Place, Records, place
 from segrank.ingest.files import FileInput
+from segrank.ingest.shapes import LONG_VECTOR
+from segrank.ingest.vectors import numbers_of
 from segrank.ranking.errors import InvalidData, shown
 
 _CHUNK_CHARS = 2**20
@@ -51,10 +55,10 @@ class JsonInput(FileInput):
             numbers.append(line if by_line else position)
             size += length * _PARSED_BYTES_PER_CHAR
             if size >= BATCH_BYTES or len(records) == BATCH_ROWS:
-                yield Records(records, place(label, numbers), size)
+                yield _packed(records, place(label, numbers), size)
                 records, numbers, size = [], [], 0
         if records:
-            yield Records(records, place(label, numbers), size)
+            yield _packed(records, place(label, numbers), size)
 
     def _lines(self, text: IO[str]) -> Iterator[Row]:
         for number, line in enumerate(text, 1):
@@ -65,6 +69,29 @@ class JsonInput(FileInput):
                     # An object may go on over several lines. If it is broken instead, this says how.
                     yield from json_values(text, self.name, line, number)
                     return
+
+
+def _packed(records: list[Any], where: Place, size_bytes: int) -> Records:
+    """Hold vectors as the rows of a matrix, which is a quarter of the size of lists and quick to set aside."""
+    batch = Records(records, where, size_bytes)
+    for name, first in list(records[0].items()):
+        is_long = type(first) is list and len(first) >= LONG_VECTOR and type(first[0]) is float
+        if is_long and (matrix := _floats([record.get(name) for record in records])) is not None:
+            for record, row in zip(records, matrix, strict=True):
+                record[name] = row
+            as_lists = len(to_json(first)) * len(records) * _PARSED_BYTES_PER_CHAR
+            batch.size_bytes = max(batch.size_bytes - as_lists, 0) + matrix.nbytes
+    return batch
+
+
+def _floats(lists: list[Any]) -> NDArray[np.float64] | None:
+    """Return the matrix only if it loses nothing: the column may yet be read as JSON, in which 1 is not 1.0."""
+    matrix = numbers_of(lists, 2)
+    if matrix is None or matrix.dtype != np.float64:
+        return None
+    rows, places = np.nonzero(matrix == np.rint(matrix))
+    were_floats = (type(lists[row][at]) is float for row, at in zip(rows.tolist(), places.tolist(), strict=True))
+    return matrix if len(rows) * LONG_VECTOR <= matrix.size and all(were_floats) else None
 
 
 def json_values(

@@ -4,6 +4,7 @@ import ast
 import json
 import math
 import re
+import secrets
 import sys
 import warnings
 from collections.abc import Callable, Mapping
@@ -34,6 +35,7 @@ _NATIVE: dict[str, set[type]] = {
 _ALREADY_PLAIN = {NONE, str, int, bool, list, dict, datetime}
 _EXPECTED = {"bool": "true or false", "int": "a whole number", "float": "a number", "string": "text"}
 _EXACT_IN_FLOAT = 2**53
+_MANY_VALUES = 64
 _UNSEPARATED = re.compile(r"""('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[\w.]+)(\s+(?=['"\w.-]))?""")
 _FAILURES = (pa.ArrowException, OverflowError, UnicodeError)
 
@@ -63,7 +65,7 @@ def each(values: list[Any], convert: Callable[[Any], Any]) -> list[Any]:
     converted = []
     for row, value in enumerate(values):
         try:
-            value = plain(value)
+            value = value if type(value) in _ALREADY_PLAIN else plain(value)
             converted.append(None if value is None else convert(value))
         except (ValueError, OverflowError) as error:
             raise BadValue(row, str(error)) from None
@@ -180,8 +182,13 @@ def _one(value: Any, kind: str, spelling: Spelling) -> Any:
 
 def parse_literal(text: str) -> Any:
     """Read a list or an object from a cell: JSON, or Python's spelling, which pandas writes."""
-    with suppress(ValueError):
+    try:
         return from_json(text)
+    except ValueError:
+        return _python_literal(text)
+
+
+def _python_literal(text: str) -> Any:
     try:
         # numpy prints no commas, and Python would read ['a' 'b'] as ['ab'].
         separated = _UNSEPARATED.sub(lambda found: found[1] + ("," if found[2] else ""), text)
@@ -195,12 +202,20 @@ def literals(column: Column, spelling: Spelling) -> list[Any]:
     """Return the values of a column that should hold lists or objects, reading any that are written as text."""
     if not isinstance(column, list) and is_text(column.type):
         column = spelling.present(spelling.without_nulls(column))
-    return each(values_of(column), lambda value: parse_literal(value) if isinstance(value, str) else value)
+    values = values_of(column)
+    types = set(map(type, values))
+    if types <= {list, dict, NONE}:
+        return values
+    if types <= {str, NONE}:
+        return each(values, parse_literal)
+    return each(values, lambda value: parse_literal(value) if isinstance(value, str) else value)
 
 
 def to_lists(column: Column, item: str, spelling: Spelling) -> pa.Array:
     if isinstance(column, list) or not is_list(column.type):
-        rows = each(literals(column, spelling), _as_list)
+        rows = literals(column, spelling)
+        if not set(map(type, rows)) <= {list, NONE}:
+            rows = each(rows, _as_list)
         items: Column = [value for row in rows if row for value in row]
         lengths = np.array([len(row or ()) for row in rows], np.int64)
         absent = pa.array([row is None for row in rows], pa.bool_())
@@ -247,9 +262,23 @@ def json_text(value: Any) -> str:
         raise ValueError(f"JSON cannot hold {shown(value)}: {error}") from None
 
 
+def json_column(values: list[Any]) -> pa.Array:
+    """Return the `json_text` of each value that is not null."""
+    if len(values) >= _MANY_VALUES:
+        # Setting up the encoder costs more than a small value does. So encode them all in one call, apart by a
+        # word that none can hold. If that fails, the slow way finds the row.
+        with suppress(ValueError, OverflowError, RecursionError):
+            word = secrets.token_hex()
+            spaced = [word] * (2 * len(values) - 1)
+            spaced[::2] = map(plain, values)
+            texts = pa.array(json_text(spaced)[1:-1].split(f',"{word}",'), pa.large_string())
+            return without(texts, pc.equal(texts, "null"))
+    return pa.array(each(values, json_text), pa.large_string())
+
+
 def to_json(column: Column, spelling: Spelling) -> pa.Array:
     """Text in an Arrow column or a cell is JSON text; a Python string is a JSON string."""
     if not isinstance(column, list) and isinstance(column.type, pa.JsonType):
         column = column.storage
     written = not isinstance(column, list) and is_text(column.type)
-    return pa.array(each(literals(column, spelling) if written else values_of(column), json_text), pa.large_string())
+    return json_column(literals(column, spelling) if written else values_of(column))

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import date
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -72,10 +73,20 @@ def _is_sparse(value: Any) -> bool:
     return all(map(is_index, indices)) and all(_scalar_shape(plain(weight)) in ("int", "float") for weight in weights)
 
 
+def _shape_of_dicts(dicts: list[dict[Any, Any]]) -> str | None:
+    """Return the shape of every dict that is not empty, if their keys and values show it all at once."""
+    keys = set(chain.from_iterable(dicts))
+    if not any(is_index(key) or key in ("indices", "values") for key in keys):
+        return "object"
+    weights = set(map(type, chain.from_iterable(map(dict.values, dicts))))
+    return "sparse" if weights <= {int, float} and all(type(key) is str and is_index(key) for key in keys) else None
+
+
 def _literal(text: str | None) -> Any:
-    with suppress(ValueError):
-        return value if text and isinstance(value := parse_literal(text), list | dict) else None
-    return None
+    try:
+        return value if text and isinstance(value := parse_literal(text), (list, dict)) else None
+    except ValueError:
+        return None
 
 
 class Shapes:
@@ -126,6 +137,10 @@ class Shapes:
                 return pa.array(values, pa.large_string())
         if types <= {int, bool, float}:
             shapes = [_SCALARS.get(type(value)) if value == value else None for value in values]
+        elif types == {dict} and (common := _shape_of_dicts(list(filter(None, values)))):
+            shapes = [common if value else None if value is None else "empty" for value in values]
+        elif types == {list} and self._take_plain_lists([value for value in values if value is not None]):
+            shapes = [None if value is None else "list" for value in values]
         else:
             shapes = [self._shape(value) for value in values]
         for shape, rows in Counter(shapes).items():
@@ -137,6 +152,18 @@ class Shapes:
         pairs = zip(values, shapes, strict=True)
         strings = [str(value).encode(errors="replace") if shape == "string" else None for value, shape in pairs]
         return pa.array(strings, pa.large_string())
+
+    def _take_plain_lists(self, lists: list[list[Any]]) -> bool:
+        """Do for all the lists at once what `_shape` does for each, unless one holds more than plain scalars."""
+        others = [held for held in lists if len(held) < LONG_VECTOR or type(held[0]) is not float]
+        items = list(chain.from_iterable(others))
+        if not set(map(type, items)) <= {NONE, *_SCALARS}:
+            return False
+        self.items |= {_SCALARS[found] for found in {type(item) for item in items if item == item} - {NONE}}
+        if len(others) < len(lists):
+            self.items.add("float")
+        self.lengths.update(map(len, lists))
+        return True
 
     def _shape(self, value: Any) -> str | None:
         if isinstance(value, Mapping):

@@ -18,6 +18,7 @@ from segrank.ingest.jsonrows import JsonInput
 from segrank.ingest.options import ReadOptions
 from segrank.ingest.segmenting import join, segments
 from segrank.ingest.spelling import Spelling
+from segrank.ingest.spool import Kept, Spool
 from segrank.ingest.survey import Tally
 from segrank.ranking.errors import InvalidData, InvalidRequest, shown, unknown
 from segrank.ranking.limits import MAX_FIELDS, SEGMENT_BYTES
@@ -27,6 +28,17 @@ _READERS: dict[str, type[FileInput]] = {
     **{"parquet": ParquetInput, "arrow": ArrowInput, "json": JsonInput, "jsonl": JsonInput},
     **{"csv": DelimitedInput, "tsv": DelimitedInput},
 }
+_MOST_KEPT_BYTES = 2 * 2**30
+
+
+def _was_kept(batch: Batch, spool: Spool, kept: list[Kept]) -> bool:
+    if spool.size_bytes > _MOST_KEPT_BYTES:
+        return False
+    try:
+        kept.append(spool.keep(batch))
+    except (OSError, RecursionError):
+        return False
+    return True
 
 
 def _inputs(data: Any, options: ReadOptions) -> list[Input]:
@@ -52,7 +64,7 @@ class Source:
                 raise InvalidRequest(f"{option} does not apply to the format of {self._inputs[0].name}")
         self._names: set[str] = set()
         self._excluded: set[str] = set()
-        self._kept: dict[Input, list[Batch]] = {}
+        self._kept: dict[Input, list[Kept]] = {}
         self._starts: list[int] = []
         self._places: list[Place] = []
 
@@ -127,7 +139,8 @@ class Source:
         return self._places[position].of(row_number - self._starts[position])
 
     def _batches(self, found: Input) -> Iterator[Batch]:
-        for batch in self._kept.get(found) or found.batches():
+        kept = self._kept.get(found)
+        for batch in (again() for again in kept) if kept else found.batches():
             for name in self._options.exclude:
                 if column := find_column(batch.columns, name):
                     del batch.columns[column]
@@ -142,26 +155,30 @@ class Source:
 
     def _survey(self, options: SchemaOptions) -> dict[str, Tally]:
         tallies: dict[str, Tally] = {}
-        room = SEGMENT_BYTES
+        # Text is parsed only once if all its batches can be kept.
+        spool: Spool | None = Spool(SEGMENT_BYTES)
         for found in self._inputs:
             found.prepare_to_reread()
             found.spelling.lenient |= bool(options.types)
             from_text = isinstance(found, FileInput) and not found.typed
             rows = 0
-            kept: list[Batch] = []
+            kept: list[Kept] = []
+            keeps = from_text and found not in self._kept
             for batch in self._batches(found):
                 if len(tallies.keys() | batch.columns.keys()) > MAX_FIELDS:
                     raise InvalidData(f"{found.name} has more than {MAX_FIELDS} fields; put vectors in one list column")
                 for name in batch.columns:
                     tally = tallies.setdefault(name, Tally(name))
                     tally.add(batch.column(name), batch.place, found.spelling, from_text, options.wants_vector(name))
-                rows, room = rows + len(batch), room - batch.size_bytes
-                # Text that fits in the memory of one segment is parsed only once.
-                kept = [*kept, batch] if from_text and room > 0 else []
+                rows += len(batch)
+                if keeps and spool and not _was_kept(batch, spool, kept):
+                    # The file goes too, since the disk may be full.
+                    spool, kept, self._kept = None, [], {}
                 if found.typed and all(tally.is_settled for tally in tallies.values()):
                     break
             else:
-                found.rows, self._kept[found] = rows, kept
+                found.rows = rows
+                self._kept.setdefault(found, kept)
         if not tallies:
             raise InvalidData(f"{self._inputs[0].name} has no rows to take the fields from")
         self._check_excluded()

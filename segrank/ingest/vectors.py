@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from segrank.ingest.batch import BadValue, Column, first_true, is_list, is_number, is_text, values_of
-from segrank.ingest.scalars import NONE, each, literals, row_of_item
+from segrank.ingest.scalars import NONE, each, literals, plain, row_of_item
 from segrank.ingest.spelling import Spelling
 from segrank.ranking.errors import shown
 from segrank.ranking.limits import MAX_COMPONENT, MAX_SPARSE_INDEX
@@ -123,7 +123,7 @@ def _parse_components(texts: pa.Array) -> pa.Array:
     return pa.array(each(texts.to_pylist(), float), pa.float64())
 
 
-def _numbers(value: Any, dimensions: int) -> NDArray[Any] | None:
+def numbers_of(value: Any, dimensions: int) -> NDArray[Any] | None:
     try:
         array = np.asarray(value)
     except (ValueError, TypeError):
@@ -132,11 +132,15 @@ def _numbers(value: Any, dimensions: int) -> NDArray[Any] | None:
 
 
 def _matrix_of_values(values: list[Any], dim: int) -> tuple[NDArray[Any], NDArray[np.bool_] | None]:
-    if set(map(type, values)) <= _SEQUENCES and (matrix := _numbers(values, 2)) is not None and matrix.shape[1] == dim:
+    if (
+        set(map(type, values)) <= _SEQUENCES
+        and (matrix := numbers_of(values, 2)) is not None
+        and matrix.shape[1] == dim
+    ):
         return matrix, None
 
     def vector(value: Any) -> NDArray[Any]:
-        if (array := _numbers(value, 1)) is None:
+        if (array := numbers_of(value, 1)) is None:
             raise ValueError(f"expected a vector of {dim} numbers, not {shown(value)}")
         if len(array) != dim:
             raise ValueError(_wrong_length(len(array), dim))
@@ -151,7 +155,7 @@ def sparse_entries(value: Any) -> tuple[Any, Any]:
     """Return the indices and the weights of {index: weight}, {"indices": …, "values": …}, pairs or a scipy row."""
     if isinstance(value, Mapping):
         if len(value) == 2 and value.keys() == {"indices", "values"}:
-            if _numbers(value["values"], 1) is None or np.shape(value["indices"]) != np.shape(value["values"]):
+            if numbers_of(value["values"], 1) is None or np.shape(value["indices"]) != np.shape(value["values"]):
                 raise ValueError("indices and values must be lists of numbers, of one length")
             return value["indices"], value["values"]
         if NONE not in set(map(type, value.values())):
@@ -194,16 +198,31 @@ def to_sparse(column: Column, field: Field, spelling: Spelling) -> pa.Array:
         lengths, indices, weights = flat
         absent = column.is_null()
     else:
-        rows = each(literals(column, spelling), sparse_entries)
-        lengths = [len(row[0]) if row else 0 for row in rows]
-        indices, weights = (list(chain.from_iterable(row[side] for row in rows if row)) for side in (0, 1))
-        absent = pa.array([row is None for row in rows], pa.bool_())
+        values = literals(column, spelling)
+        lengths, indices, weights = _flat_dicts(values) or _flat_values(values)
+        absent = pa.array([plain(value) is None for value in values], pa.bool_())
     offsets = np.concatenate([[0], np.cumsum(lengths)]).astype(np.int32)
     try:
         indices, weights = _sorted_entries(offsets, *_entry_arrays(indices, weights))
     except BadValue as bad:
         raise BadValue(row_of_item(offsets, bad.row), bad.reason) from None
     return pa.MapArray.from_arrays(offsets, indices, weights, field.arrow_type, mask=absent)
+
+
+def _flat_values(values: list[Any]) -> tuple[Any, Any, Any]:
+    rows = each(values, sparse_entries)
+    indices, weights = (list(chain.from_iterable(row[side] for row in rows if row)) for side in (0, 1))
+    return [len(row[0]) if row else 0 for row in rows], indices, weights
+
+
+def _flat_dicts(values: list[Any]) -> tuple[Any, Any, Any] | None:
+    """The same without a Python loop, if every row is {index: weight}."""
+    if set(map(type, values)) != {dict}:
+        return None
+    weights = list(chain.from_iterable(map(dict.values, values)))
+    if not set(map(type, weights)) <= {int, float} or "indices" in (indices := list(chain.from_iterable(values))):
+        return None
+    return list(map(len, values)), indices, weights
 
 
 def _flat_arrow(column: pa.Array) -> tuple[Any, Any, Any] | None:
