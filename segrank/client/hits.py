@@ -1,6 +1,5 @@
 """What a search returns."""
 
-import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field as default
 from functools import cached_property
@@ -8,17 +7,28 @@ from typing import Any, NoReturn, overload
 
 import pyarrow as pa
 
+from segrank.ranking.documents import parse_documents
 from segrank.ranking.errors import InvalidRequest, SegrankError, unknown
 from segrank.ranking.schema import DYNAMIC, Key, Schema
+
+
+def _values(column: pa.ChunkedArray, kind: str | None) -> list[Any]:
+    if kind == "json":
+        return parse_documents(column)
+    if kind == "timestamp" and column.type == pa.timestamp("us", "UTC"):
+        # Arrow would look up the time zone for every value.
+        epoch, spans = pa.scalar(0, column.type).as_py(), column.cast(pa.int64()).cast(pa.duration("us"))
+        return [None if span is None else epoch + span for span in spans.to_numpy().tolist()]
+    values: list[Any] = column.to_pylist()
+    return [None if value is None else dict(value) for value in values] if kind == "sparse" else values
 
 
 def records(table: pa.Table, schema: Schema) -> list[dict[str, Any]]:
     """Return plain rows: JSON parsed, sparse vectors as {index: weight}, and dynamic keys beside the fields."""
     columns = {}
     for name, column in zip(table.column_names, table.columns, strict=True):
-        values, kind = column.to_pylist(), schema.by_name[name].kind if name in schema.by_name else None
-        decode = json.loads if kind == "json" or name == DYNAMIC else dict if kind == "sparse" else None
-        columns[name] = [None if value is None else decode(value) for value in values] if decode else values
+        kind = schema.by_name[name].kind if name in schema.by_name else None
+        columns[name] = _values(column, "json" if name == DYNAMIC else kind)
     rows = [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
     if DYNAMIC in columns:
         for row in rows:

@@ -98,13 +98,19 @@ class MonthsLater(Value):
     def __init__(self, moment: Value, months: int) -> None:
         self._moment, self._months = moment, months
 
-    def read(self, rows: Rows, kinds: Collection[str]) -> ByKind:
-        moments = _as_array(self._moment.read(rows, self.kinds)["timestamp"])
-        days, time_of_day = np.divmod(arrays.numbers(moments), DAY)
+    def _later(self, days: NDArray[np.int64]) -> NDArray[np.int64]:
         month = days.astype("M8[D]").astype("M8[M]")
         old_start, start, end = (
             (month + step).astype("M8[D]").astype(np.int64) for step in (0, self._months, self._months + 1)
         )
-        days = np.minimum(start + (days - old_start), end - 1)
+        later: NDArray[np.int64] = np.minimum(start + (days - old_start), end - 1)
+        return later
+
+    def read(self, rows: Rows, kinds: Collection[str]) -> ByKind:
+        moments = _as_array(self._moment.read(rows, self.kinds)["timestamp"])
+        days, time_of_day = np.divmod(arrays.numbers(moments), DAY)
+        first, last = (int(days.min()), int(days.max())) if len(days) else (0, 0)
+        # Calendars are slow, and many rows share a day.
+        days = self._later(np.arange(first, last + 1))[days - first] if last - first < len(days) else self._later(days)
         valid = arrays.known(moments) & (np.abs(days) < 2**63 // DAY)
         return {"timestamp": arrays.nullable(days * DAY + time_of_day, valid)}

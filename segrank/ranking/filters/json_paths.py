@@ -1,16 +1,16 @@
 """Paths into JSON fields. A field is parsed once for a set of rows, and each path becomes cached typed columns."""
 
-import json
 import math
 import sys
 from collections.abc import Callable, Collection
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from itertools import chain
 from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
+from segrank.ranking.documents import parse_documents
 from segrank.ranking.filters import arrays
 from segrank.ranking.filters.values import ARROW_TYPES, INT64, JSON_KINDS, ByKind, Elements, Stored, array_text
 from segrank.ranking.rows import Rows
@@ -24,13 +24,7 @@ class _Documents:
     """A JSON column as Python values. `nbytes` estimates their memory, for a cache that counts it."""
 
     def __init__(self, column: pa.Array) -> None:
-        documents = f"[{','.join([text or 'null' for text in column.to_pylist()])}]"
-        try:
-            self.values: list[Any] = json.loads(documents)
-        except RecursionError:
-            # The writer had stack enough for this nesting, so a new thread has too.
-            with ThreadPoolExecutor(1) as thread:
-                self.values = thread.submit(json.loads, documents).result()
+        self.values = parse_documents(column)
         self.nbytes = 8 * column.nbytes
 
 
@@ -42,8 +36,14 @@ def _beyond_int64(value: object) -> float | None:
 
 def _of_kind(values: list[Any], kind: str) -> pa.Array:
     """Return the values that are of one kind, with nulls for the others."""
-    if _TYPES[kind].isdisjoint(map(type, values)):
+    types = set(map(type, values)) - {type(None)}
+    if _TYPES[kind].isdisjoint(types):
         return pa.nulls(len(values), ARROW_TYPES[kind])
+    if len(types) == 1 and kind != "array":
+        # Arrow takes values of one type as they are, unless one is too large or is not text.
+        with suppress(OverflowError, UnicodeError):
+            column = pa.array(values, ARROW_TYPES["int" if types == {int} else kind])
+            return column if column.type == ARROW_TYPES[kind] else pa.nulls(len(values), ARROW_TYPES[kind])
     kept: list[Any]
     match kind:
         case "int":
