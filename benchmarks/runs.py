@@ -115,6 +115,9 @@ def measure_segrank(
 
 
 def warm_up(collection: segrank.Collection, make: Callable[[int], dict[str, Any]]) -> None:
-    """With queries that are not measured. A search with `recall` calibrates itself on them."""
+    """With queries that are not measured. Workers build their indexes, and `recall` calibrates itself, on them."""
+    collection.search_many(map(make, WARM_UP[:_WARM_UP_QUERIES]))
+    while any(worker["indexing"] for worker in collection.session.call("stats")["workers"]):
+        time.sleep(0.1)
     queries = WARM_UP if "recall" in make(0) else WARM_UP[:_WARM_UP_QUERIES]
     throughput(collection, list(map(make, queries)), 0)

@@ -5,6 +5,7 @@ import math
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -13,6 +14,8 @@ from segrank.ranking.errors import Overloaded
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+_PEAK_MEMORY = 0.98
 
 
 @dataclass(slots=True)
@@ -27,8 +30,8 @@ class Batcher(Generic[Item, Result]):
 
     `run` returns one result or exception for each item. If it raises, that is every item's result.
     `ready` is awaited before each batch is formed, so it can hold one back and let it grow.
-    Beyond `halved_from` items, a batch takes at most half of all that are waiting or running. Callers that each wait
-    for their answer then fall into two groups, and one is served while the other prepares its next items.
+    While one batch runs, the next waits up to `hold_s` for half of the recent callers. Callers that each wait for their
+    answer then settle into two large batches, and not into many small ones.
     """
 
     def __init__(
@@ -38,12 +41,14 @@ class Batcher(Generic[Item, Result]):
         in_flight: int,
         max_batch: int,
         max_queued: int | None = None,
-        halved_from: float = math.inf,
+        hold_s: float = 0.0,
         ready: Callable[[], Awaitable[None]] | None = None,
     ) -> None:
         self._run = run
         self._ready = ready
-        self._halved_from = halved_from
+        self._hold_s = hold_s
+        self._recent_peak = 0.0
+        self._may_leave = asyncio.Event()
         self._running = 0
         self._in_flight = in_flight
         self._max_batch = max_batch
@@ -73,12 +78,27 @@ class Batcher(Generic[Item, Result]):
             runner = loop.create_task(self._drain())
             self._runners.add(runner)
             runner.add_done_callback(self._runners.discard)
+        self._release_if_due()
         return caller.done
+
+    def _is_due(self) -> bool:
+        return not self._running or 2 * self.queued >= min(self._recent_peak, self._max_batch)
+
+    def _release_if_due(self) -> None:
+        if self._hold_s and self._is_due():
+            self._may_leave.set()
+
+    async def _hold(self) -> None:
+        self._may_leave.clear()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self._hold_s):
+                await self._may_leave.wait()
 
     def _next_batch(self) -> list[_Caller[Item, Result]]:
         callers: list[_Caller[Item, Result]] = []
-        size, most = 0, min(self._max_batch, max(self._halved_from, (self.queued + self._running + 1) // 2))
-        while self._waiting and (not callers or size + len(self._waiting[0].items) <= most):
+        size = 0
+        self._recent_peak = max(self.queued + self._running, _PEAK_MEMORY * self._recent_peak)
+        while self._waiting and (not callers or size + len(self._waiting[0].items) <= self._max_batch):
             caller = self._waiting.popleft()
             self.queued -= len(caller.items)
             if not caller.done.cancelled():
@@ -91,6 +111,8 @@ class Batcher(Generic[Item, Result]):
             while self._waiting:
                 if self._ready:
                     await self._ready()
+                if self._hold_s and not self._is_due():
+                    await self._hold()
                 if not (callers := self._next_batch()):
                     break
                 items = [item for caller in callers for item in caller.items]
@@ -101,6 +123,7 @@ class Batcher(Generic[Item, Result]):
                 except Exception as error:
                     results = [error] * len(items)
                 self._running -= len(items)
+                self._release_if_due()
                 self._backlog.finish(batch, results)
                 start = 0
                 for caller in callers:

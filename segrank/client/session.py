@@ -18,8 +18,8 @@ from segrank.ranking.schema import Schema
 
 T = TypeVar("T")
 
-_MESSAGES_IN_FLIGHT = 3
-_SMALLEST_HALF = 16
+_MESSAGES_IN_FLIGHT = 2
+_LONGEST_HOLD_S = 0.1
 _WRITE_MESSAGES_IN_FLIGHT = 32
 """A write that is held back here misses the commit that the coordinator is forming."""
 _WRITES_PER_MESSAGE = 1024
@@ -73,7 +73,7 @@ class Session:
             in_flight=_MESSAGES_IN_FLIGHT,
             max_batch=limits.BATCH_SIZE,
             max_queued=limits.MAX_QUEUED,
-            halved_from=_SMALLEST_HALF,
+            hold_s=_LONGEST_HOLD_S,
         )
         self._writes: Batcher[dict[str, Any], Any] = Batcher(
             self._send_writes, in_flight=_WRITE_MESSAGES_IN_FLIGHT, max_batch=_WRITES_PER_MESSAGE
