@@ -4,10 +4,10 @@ Under any origin and scale, a band's factors lie in a narrow range. So a scan ca
 origin, and skip those that could not enter the top K even with a perfect raw score. It stays exact.
 """
 
-import mmap
 import tempfile
 
 import numpy as np
+import pyarrow as pa
 
 from segrank.ranking.binding import as_numbers
 from segrank.ranking.native import Array, Record, address, int64, kernel, routine, view
@@ -19,7 +19,8 @@ from segrank.workers.collector import is_hopeless, ruled_of
 from segrank.workers.passes import Run, Workspace, can_gain, reset_floor, scan_run, stratum_of
 from segrank.workers.records import BAND
 
-_BANDS = 64
+FEWEST_BANDED_ROWS = 1_024
+_MOST_BANDS, _BAND_ROWS = 64, 80
 _NEAR = 0.7
 """A query takes the bands within this ratio of its best factor before all others."""
 _LIKELY_REACHED = 0.3
@@ -32,12 +33,14 @@ class Bands:
         values = as_numbers(segment.column(column))
         self._rows = values.argsort().astype(np.int32)
         ordered, known = values[self._rows], np.count_nonzero(~np.isnan(values))
-        edges = np.unique([*np.linspace(0, known, _BANDS + 1).astype(int), segment.count])
-        # A file that is already unlinked: the copy can be paged out, and goes with the process.
-        with tempfile.TemporaryFile() as file:
+        bands = min(known // _BAND_ROWS + 1, _MOST_BANDS)
+        edges = np.unique([*np.linspace(0, known, bands + 1).astype(int), segment.count])
+        # The file is unlinked once it is mapped: the copy can be paged out, and goes with the process.
+        with tempfile.NamedTemporaryFile() as file:
             file.write(take_rows(segment.part("codes", field.name)["bytes"].to_numpy(), segment.count, self._rows).data)
             file.flush()
-            self._codes = np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
+            with pa.memory_map(file.name) as mapped:
+                self._codes = np.frombuffer(mapped.read_buffer(), np.uint8)
         self.records = records = np.zeros(len(edges) - 1, BAND)
         records["first"], records["count"] = edges[:-1], np.diff(edges)
         records["low"], records["high"] = ordered[edges[:-1]], ordered[edges[1:] - 1]

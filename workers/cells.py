@@ -17,6 +17,7 @@ from segrank.storage.codes import encode_rows, take_rows, unit_rows
 from segrank.storage.segment import Segment, dense_matrix
 from segrank.workers.tile import ROWS
 
+FEWEST_CELLED_ROWS = 8_192
 _LAYOUT = "cells1"
 _ROWS_PER_CELL = 64
 _MOST_CELLS = 4_096

@@ -16,16 +16,16 @@ from segrank.ranking.plan import Scan
 from segrank.ranking.rules import DecayStage, Rules
 from segrank.ranking.schema import Field
 from segrank.ranking.scoring import METRIC_CODES
-from segrank.workers.bands import Bands
-from segrank.workers.cells import Cells
+from segrank.workers.bands import FEWEST_BANDED_ROWS, Bands
+from segrank.workers.cells import FEWEST_CELLED_ROWS, Cells
 from segrank.workers.collector import allot, collect
-from segrank.workers.demand import DemandMeter
+from segrank.workers.demand import Demand, DemandMeter
 from segrank.workers.dense import scan_dense
 from segrank.workers.jobs import AUDIT, Job, Partial
 from segrank.workers.probing import measure_depths
 from segrank.workers.records import MATCHED, QUERY, RULED, SEGMENT
 from segrank.workers.shard import Shard
-from segrank.workers.sidecars import FEWEST_ROWS, SidecarBuilder
+from segrank.workers.sidecars import SidecarBuilder
 from segrank.workers.sparse import Tally, scan_sparse
 from segrank.workers.strata import banded_stage
 
@@ -79,7 +79,7 @@ class Scanner:
     ) -> tuple[Array, Array, Array | None]:
         if shares is None:
             return *self._scan(shard, field, queries), None
-        ready = shard.index(self.builder, field, ("cells", field.name), partial(Cells, field=field))
+        ready = shard.index(self.builder, field, ("cells", field.name), partial(Cells, field=field), FEWEST_CELLED_ROWS)
         shard.link_cells(field)
         queries["share"] = np.maximum(shares, 0.0)
         hits, counts = self._scan(shard, field, queries)
@@ -114,13 +114,16 @@ class Scanner:
         return ruled.address, rules.sign, k, scan.above, scan.at_most, after_merit, address(after_rows)
 
     def _bands(self, shard: Shard, field: Field, rules: Rules, count: int) -> Hashable:
-        """Return the key of the bands that serve these rules, once their column is popular and they are built."""
-        if field.kind != "dense" or shard.largest < FEWEST_ROWS or (at := banded_stage(rules)) is None:
+        """Return the key of the bands that serve these rules, once their column is popular."""
+        if field.kind != "dense" or shard.largest < FEWEST_BANDED_ROWS or (at := banded_stage(rules)) is None:
             return None
         stage = rules.stages[at]
         assert isinstance(stage, DecayStage)
         key, build = ("bands", field.name, stage.field), partial(Bands, field=field, column=stage.field)
-        return key if self._decay_demand.count(key, count) and shard.index(self.builder, field, key, build) else None
+        if self._decay_demand.count(key, count) == Demand.NEW:
+            return None
+        shard.index(self.builder, field, key, build, FEWEST_BANDED_ROWS)
+        return key
 
     def _scan(self, shard: Shard, field: Field, queries: Array) -> tuple[Array, Array]:
         if len(queries) > 1 and queries["k"].sum() > _HITS_AT_ONCE:

@@ -18,7 +18,7 @@ from segrank.storage.store import Store
 from segrank.workers.bands import Bands
 from segrank.workers.demand import Demand
 from segrank.workers.records import RULED, SEGMENT
-from segrank.workers.sidecars import SidecarBuilder, Sidecars, is_worth_indexing
+from segrank.workers.sidecars import SidecarBuilder, Sidecars, vector_count
 from segrank.workers.strata import RuledSegment
 
 T = TypeVar("T")
@@ -172,11 +172,13 @@ class Shard:
             self._tables[field.name] = table
         return self._tables[field.name]
 
-    def index(self, builder: SidecarBuilder, field: Field, key: Hashable, build: Callable[[Segment], Any]) -> bool:
+    def index(
+        self, builder: SidecarBuilder, field: Field, key: Hashable, build: Callable[[Segment], Any], fewest_rows: int
+    ) -> bool:
         """See that every segment large enough gets a sidecar, and say whether all of them have it."""
         if key not in self._indexed:
             for segment in self.segments:
-                if len(segment.sidecars) < _MOST_SIDECARS and is_worth_indexing(segment, field):
+                if len(segment.sidecars) < _MOST_SIDECARS and vector_count(segment, field) >= fewest_rows:
                     builder.ask(segment.sidecars, key, partial(build, segment))
                 else:
                     segment.sidecars.setdefault(key, None)
@@ -207,6 +209,8 @@ class Shard:
         measured = bool(rules.stages) and demand >= Demand.POPULAR
         copies = demand == Demand.DOMINANT and field.kind == "dense" and bool(rules.stages or rules.filters)
 
+        banded = (bands_key, bands_key in self._indexed)
+
         def build() -> RuledShard:
             segments, room_bytes = [], self._memory.size_bytes * _COPIES_SHARE
             for segment in self.segments:
@@ -218,4 +222,4 @@ class Shard:
             table = np.array([segment.record for segment in segments], RULED)
             return RuledShard(address(table), table, segments)
 
-        return self._memory.get((self._token, rules.digest, measured, copies and field.name, bands_key), build)
+        return self._memory.get((self._token, rules.digest, measured, copies and field.name, banded), build)

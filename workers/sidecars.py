@@ -11,15 +11,12 @@ from segrank.storage.segment import Segment
 
 _log = logging.getLogger("segrank")
 
-FEWEST_ROWS = 8_192
-"""A smaller segment is scanned as it is."""
-
 Sidecars = dict[Hashable, Any]
 """A segment's. A key appears once its index is built, or with None once it is clear that there will be none."""
 
 
-def is_worth_indexing(segment: Segment, field: Field) -> bool:
-    return segment.stores(field.name) and segment.count - segment.column(field.name).null_count >= FEWEST_ROWS
+def vector_count(segment: Segment, field: Field) -> int:
+    return segment.count - segment.column(field.name).null_count if segment.stores(field.name) else 0
 
 
 class SidecarBuilder:

@@ -10,7 +10,7 @@ import pytest
 from segrank.workers import bands
 from tests.generators import Corpus, where
 
-ROWS = 9_000
+ROWS = 1_800
 
 
 @pytest.mark.parametrize("metric", ["cosine", "ip", "l2"])
