@@ -1,8 +1,6 @@
 """Publishes a standing coordinator's figures: on a port for Prometheus, and once a minute in its log."""
 
 import asyncio
-import hmac
-import ipaddress
 import logging
 import os
 import threading
@@ -11,6 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
 from segrank.cluster.config import TOKEN_VARIABLE
+from segrank.cluster.guards import Guard, is_loopback
 from segrank.coordinator.links import Link
 from segrank.coordinator.metrics import CONTENT_TYPE, between, render
 from segrank.ranking.errors import InvalidRequest, SegrankError, import_extra
@@ -21,15 +20,8 @@ _SCRAPE_TIMEOUT_S = 10.0
 _LOG_EVERY_S = 60.0
 
 
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
-
-
 def check_exposure(host: str) -> None:
-    if not _is_loopback(host) and not os.environ.get(TOKEN_VARIABLE):
+    if not is_loopback(host) and not os.environ.get(TOKEN_VARIABLE):
         raise InvalidRequest(f"metrics_host {host!r} can be reached from other machines, so set {TOKEN_VARIABLE}")
     import_extra("prometheus_client", "server")
 
@@ -38,14 +30,15 @@ def serve_metrics(host: str, port: int, coordinator: Link) -> None:
     """Answer GET /metrics from a thread, for as long as the process lives."""
     check_exposure(host)
     loop = asyncio.get_running_loop()
-    token = os.environ.get(TOKEN_VARIABLE)
+    guard = Guard(host, os.environ.get(TOKEN_VARIABLE) or None)
 
     class Handler(BaseHTTPRequestHandler):
         timeout = _SCRAPE_TIMEOUT_S
 
         def do_GET(self) -> None:
-            given = self.headers.get("Authorization", "")
-            if token and not hmac.compare_digest(given.encode(), f"Bearer {token}".encode()):
+            if guard.foreign(self.headers.get("Host", ""), self.headers.get("Origin")):
+                return self.send_error(HTTPStatus.FORBIDDEN)
+            if not guard.admits_http(self.headers.get("Authorization", "").encode("latin-1")):
                 return self.send_error(HTTPStatus.UNAUTHORIZED)
             if self.path.partition("?")[0] != "/metrics":
                 return self.send_error(HTTPStatus.NOT_FOUND)

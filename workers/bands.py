@@ -32,7 +32,7 @@ class Bands:
     def __init__(self, segment: Segment, field: Field, column: str) -> None:
         values = as_numbers(segment.column(column))
         self._rows = values.argsort().astype(np.int32)
-        ordered, known = values[self._rows], np.count_nonzero(~np.isnan(values))
+        ordered, known = values[self._rows], int(np.count_nonzero(~np.isnan(values)))
         bands = min(known // _BAND_ROWS + 1, _MOST_BANDS)
         edges = np.unique([*np.linspace(0, known, bands + 1).astype(int), segment.count])
         # The file is unlinked once it is mapped: the copy can be paged out, and goes with the process.

@@ -9,7 +9,7 @@ from typer import Argument, Option
 import segrank
 from segrank.cli.options import Address, AsJson
 from segrank.cli.output import print_json, say
-from segrank.gateway.guards import Guard
+from segrank.cluster.guards import Guard
 from segrank.gateway.listening import Listening, Tls, authority
 from segrank.ranking.errors import InvalidRequest, import_extra
 

@@ -24,6 +24,9 @@ from segrank.ranking.schema import Key, Schema
 Request = Search | dict[str, Any]
 
 _BATCHES_AHEAD = 3
+_FIRST_BATCH = 32
+_TIME_USED = 0.2
+"""`search_many` sizes its batches to use this share of their timeout, so that it cannot overload the engine alone."""
 
 
 def _given(value: Any) -> dict[str, Any]:
@@ -50,6 +53,7 @@ class Collection(CollectionWrites):
         self.session = session
         self.name = name
         self._schema: Schema | None = None
+        self._batch_size = _FIRST_BATCH
 
     def __repr__(self) -> str:
         return f"Collection({self.name!r})"
@@ -80,12 +84,12 @@ class Collection(CollectionWrites):
 
     def search_many(self, requests: Iterable[Request]) -> list[Hits]:
         """Return one result for each request, in order. A failed one has `.error`, and raises it when it is read."""
-        if isinstance(requests, dict | Search | str):
+        if isinstance(requests, dict | Search | str) or not isinstance(requests, Iterable):
             raise InvalidRequest("search_many takes a list of requests; use search for one")
         results: list[Hits] = []
         started: deque[Iterator[Hits]] = deque()
         remaining = iter(requests)
-        while batch := list(islice(remaining, limits.BATCH_SIZE)):
+        while batch := list(islice(remaining, self._batch_size)):
             started.append(self._start_batch(batch))
             if len(started) == _BATCHES_AHEAD:
                 results += started.popleft()
@@ -135,6 +139,9 @@ class Collection(CollectionWrites):
                 prepared.append(error)
         sendable = [search for search in prepared if isinstance(search, Outgoing)]
         future = self.session.submit_searches(sendable) if sendable else None
+        if future:
+            started, deadline = time.monotonic(), min(search.deadline for search in sendable)
+            future.add_done_callback(lambda _: self._set_pace(len(requests), started, deadline))
 
         def results() -> Iterator[Hits]:
             refusal = future and future.exception()
@@ -146,6 +153,10 @@ class Collection(CollectionWrites):
                 yield answer if isinstance(answer, Hits) else FailedHits(answer)
 
         return results()
+
+    def _set_pace(self, size: int, started: float, deadline: float) -> None:
+        fitting = int(size * _TIME_USED * (deadline - started) / max(time.monotonic() - started, 1e-6))
+        self._batch_size = min(max(fitting, 1), limits.BATCH_SIZE)
 
     def _outgoing(self, request: Request) -> Outgoing:
         """Split off the queries. What is left is validated by the coordinator, once for all requests like it."""

@@ -222,15 +222,20 @@ class Session:
         ]
         arguments = {"templates": list(places), "requests": requests}
         reply = await self._call("search", arguments, arguments)
-        if changed := {name: Schema.parse(plain) for name, plain in reply["schemas"].items()}:
-            searches = [search._replace(schema=changed.get(search.collection, search.schema)) for search in searches]
-            for search in searches:
-                if search.collection in changed:
-                    search.adopt(search.schema)
-        return [
-            result if isinstance(result, Exception) else Hits.from_reply(search.schema, reply["tables"], *result)
-            for search, result in zip(searches, reply["results"], strict=True)
-        ]
+        changed = {name: Schema.parse(plain) for name, plain in reply["schemas"].items()}
+        answers: list[Hits | Exception] = []
+        for search, result in zip(searches, reply["results"], strict=True):
+            if schema := changed.get(search.collection):
+                search.adopt(schema)
+                if not _models(search.schema) <= _models(schema):
+                    result = Unavailable(f"{search.collection!r} now embeds with another model; search again")
+            is_error = isinstance(result, Exception)
+            answers.append(result if is_error else Hits.from_reply(schema or search.schema, reply["tables"], *result))
+        return answers
+
+
+def _models(schema: Schema) -> set[tuple[str, str]]:
+    return {(field.name, field.embedding.model) for field in schema.fields if field.embedding}
 
 
 def _raise(error: Exception) -> Any:

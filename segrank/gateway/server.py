@@ -12,8 +12,8 @@ import uvicorn
 import uvloop
 
 from segrank.client.database import Database
+from segrank.cluster.guards import Guard
 from segrank.gateway import limits
-from segrank.gateway.guards import Guard
 from segrank.gateway.listening import Listening
 from segrank.gateway.rest.app import http_app
 from segrank.gateway.rpc.server import rpc_server

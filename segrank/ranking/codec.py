@@ -73,4 +73,7 @@ def pack(value: object) -> bytes:
 
 
 def unpack(data: bytes) -> Any:
-    return msgpack.unpackb(data, ext_hook=_decode, strict_map_key=False)
+    try:
+        return msgpack.unpackb(data, ext_hook=_decode, strict_map_key=False)
+    except TypeError:
+        raise errors.InvalidRequest("the keys of a dict must be text or numbers") from None

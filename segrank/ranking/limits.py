@@ -11,6 +11,8 @@ MAX_HITS = 16_384
 """For `limit + offset`, and for a stream's `limit`."""
 MAX_GROUP_SIZE = 100
 MAX_STREAMS = 32
+MAX_FUSION_WEIGHT = 1e6
+"""So that a fused score stays finite."""
 MAX_BOOST_FUNCTIONS = 64
 MAX_QUERY_CHARS = 100_000
 MAX_QUERY_TERMS = 100_000

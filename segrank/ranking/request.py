@@ -12,7 +12,7 @@ from segrank.ranking.model import AnyCase, Integer, Model, Number
 
 Mode = Annotated[Literal["multiply", "sum"], AnyCase]
 HitCount = Annotated[Integer, Field(ge=1, le=limits.MAX_HITS)]
-Weights = tuple[Annotated[Number, Field(ge=0)], ...]
+Weights = tuple[Annotated[Number, Field(ge=0, le=limits.MAX_FUSION_WEIGHT)], ...]
 
 DEFAULT_STREAM_LIMIT = 100
 

@@ -5,7 +5,7 @@ from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 from segrank.ranking.codec import pack, unpack
-from segrank.ranking.errors import CorruptData, VersionMismatch
+from segrank.ranking.errors import CorruptData, InvalidRequest, VersionMismatch
 from segrank.ranking.schema import Schema
 from segrank.storage.parts import Part, checksum
 from segrank.storage.store import Store
@@ -86,7 +86,7 @@ class Manifest:
                     "upgrade segrank"
                 )
             intact = checksum(envelope["body"]) == envelope["checksum"]
-        except (ValueError, TypeError, KeyError):
+        except (ValueError, TypeError, KeyError, InvalidRequest):
             intact = False
         if not intact:
             raise CorruptData(f"{where} is damaged or truncated")

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import pytest
 import uvicorn
 
-from segrank.gateway.guards import Guard
+from segrank.cluster.guards import Guard
 from segrank.gateway.rest.app import http_app
 from segrank.gateway.service import Service
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -9,7 +10,8 @@ import pytest
 import scipy.sparse
 
 import segrank
-from segrank import RRF, Boost, Decay, InvalidData, InvalidRequest, NotFound, Search, Stream, Weighted
+from segrank import RRF, Boost, Decay, Field, InvalidData, InvalidRequest, NotFound, Schema, Search, Stream, Weighted
+from segrank.workers.scans import Scanner
 
 ROWS = [
     {
@@ -55,6 +57,8 @@ BAD_REQUESTS = [
     ({"fusion": {"reranker": "rff"}}, "did you mean 'rrf'"),
     ({"fusion": {"weights": [1, 1]}}, "2 weights for 1 streams"),
     ({"fusion": {"reranker": "rrf", "boost": {"weight": 2, "norm_score": True}}}, "fused score"),
+    ({"fusion": {"weights": [1e308]}}, "weights"),
+    ({"filter": "price < 1", "filter_params": {(1, 2): 3}}, "keys"),
     ({"after": (0.5, "a")}, "ids are of kind int"),
     ({"recall": 0.9, "segment_candidates": 3}, "cannot be combined"),
     ({"streams": []}, "streams"),
@@ -190,6 +194,31 @@ def test_threads_share_one_client_and_its_batches(db, books):
     with ThreadPoolExecutor(32) as pool:
         assert list(pool.map(nearest, range(600))) == [n % 12 for n in range(600)]
     assert db.stats()["batches"] < 600
+
+
+def test_search_many_slows_down_for_slow_workers(db, books, monkeypatch):
+    scan = Scanner.run
+    monkeypatch.setattr(
+        Scanner, "run", lambda self, shard, job: time.sleep(len(job.which) / 200) or scan(self, shard, job)
+    )
+    results = books.search_many([{"streams": [NEAR], "timeout_s": 2}] * 520)
+    assert [hits.error for hits in results] == [None] * 520
+
+
+def test_a_query_embedded_by_a_replaced_model_is_not_answered(db, monkeypatch):
+    monkeypatch.setattr("segrank.ingest.embedding.embed_queries", lambda model, texts: np.ones((1, 2), np.float32))
+
+    def create(model):
+        vector = Field("v", "dense", dim=2, embedding={"source": "t", "model": model})
+        return db.create(
+            "c", schema=Schema(key="id", fields=[Field("id", "int"), Field("t", "string"), vector]), replace=True
+        )
+
+    stale = create("old")
+    create("new")
+    with pytest.raises(segrank.Unavailable, match="another model"):
+        stale.search(Stream("v", "sea"))
+    assert stale.search(Stream("v", "sea")).ids == []
 
 
 def test_asyncio(tmp_path):

@@ -13,8 +13,8 @@ import pytest
 from pymilvus import MilvusClient
 from pymilvus.grpc_gen import milvus_pb2, milvus_pb2_grpc
 
+from segrank.cluster.guards import Guard
 from segrank.gateway import limits
-from segrank.gateway.guards import Guard
 from segrank.ranking.errors import InvalidRequest
 from tests.gateway.serving import create, dense, http_client, running, serve_command
 

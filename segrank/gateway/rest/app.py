@@ -7,10 +7,10 @@ from pydantic.json_schema import models_json_schema
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp
 
+from segrank.cluster.guards import Guard
 from segrank.coordinator import metrics
 from segrank.gateway.console import console_router
 from segrank.gateway.errors import NoSuchCall, failure_of
-from segrank.gateway.guards import Guard
 from segrank.gateway.rest import collection_calls, entity_calls, name_calls, native_calls
 from segrank.gateway.rest.endpoints import MILVUS_PREFIX, body_references, json_response, milvus_router
 from segrank.gateway.rest.gate import Gate, refusal

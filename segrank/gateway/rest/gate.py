@@ -5,8 +5,8 @@ from collections.abc import Callable
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from segrank.cluster.guards import Guard
 from segrank.gateway import limits
-from segrank.gateway.guards import Guard
 from segrank.gateway.rest.endpoints import MILVUS_PREFIX, NOT_AUTHENTICATED, json_response
 
 _INVALID_PARAMETER = 1100

@@ -11,9 +11,9 @@ from typing import Any
 import grpc
 from google.protobuf.message_factory import GetMessageClass
 
+from segrank.cluster.guards import Guard
 from segrank.gateway import limits
 from segrank.gateway.errors import NoSuchCall, failure_of
-from segrank.gateway.guards import Guard
 from segrank.gateway.registry import DEFAULT_DATABASE
 from segrank.gateway.rpc import collection_calls, data_calls, server_calls
 from segrank.gateway.rpc.messages import Message, common, milvus, parsed
