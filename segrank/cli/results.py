@@ -51,8 +51,7 @@ def print_hits(results: Sequence[Hits], form: Format, key: str = "id", offsets: 
         if hits.error:
             print_json({"error": str(hits.error)}) if form.as_json else note(f"request {number}: {hits.error}", True)
         elif form.as_json:
-            facts = {"version": hits.version, "exact": hits.exact, "coverage": hits.coverage, "seed": hits.seed}
-            print_json({"hits": hits.to_dicts()} | facts)
+            print_json({"hits": hits.to_dicts()} | hits.facts)
         else:
             rows = _hit_rows(hits, key, offset + 1)
             if form.as_csv:

@@ -96,6 +96,10 @@ class Hits(Sequence[Hit]):
         """The output fields by column, in their storage types, or None if none was asked for."""
         return None if self._table is None else self._table.slice(self._start, len(self.ids))
 
+    @property
+    def facts(self) -> dict[str, Any]:
+        return {"version": self.version, "exact": self.exact, "coverage": self.coverage, "seed": self.seed}
+
     @cached_property
     def _hits(self) -> list[Hit]:
         fields, nothing = self.fields, [None] * len(self.ids)

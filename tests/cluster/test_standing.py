@@ -91,6 +91,12 @@ def test_status_shows_segments_spread_over_workers(db):
     assert [(held["name"], held["rows"]) for held in report["collections"]] == [("books", len(ROWS))]
 
 
+def test_a_web_page_cannot_read_the_metrics(db):
+    request = urllib.request.Request(status()["metrics"], headers={"Host": "rebound.example"})
+    with pytest.raises(urllib.error.HTTPError, match="403"):
+        urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request)
+
+
 def test_metrics_count_searches_and_need_the_token(db):
     before = scrape()
     assert all(is_right(number, db["books"].search(request(number))) for number in range(5))

@@ -49,8 +49,7 @@ class Deletion(Selection):
 def _result(hits: Hits) -> dict[str, Any]:
     if hits.error:
         return {"error": {"type": type(hits.error).__name__, "message": str(hits.error)}}
-    facts = {"version": hits.version, "exact": hits.exact, "coverage": hits.coverage, "seed": hits.seed}
-    return {"hits": hits.to_dicts()} | facts
+    return {"hits": hits.to_dicts()} | hits.facts
 
 
 def _most_hits(request: Any) -> int:
