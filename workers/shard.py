@@ -1,5 +1,6 @@
 """The segments that a worker serves, and what it remembers about them between requests."""
 
+import threading
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
@@ -43,16 +44,19 @@ class Memory:
 
     def __init__(self, size_bytes: int) -> None:
         self.size_bytes = size_bytes
+        # The thread that builds sidecars reads columns too.
+        self._lock = threading.RLock()
         self._values: LRUCache[Hashable, Any] = LRUCache(size_bytes, _size_of)
 
     def get(self, key: Hashable, build: Callable[[], T]) -> T:
         value: T
-        try:
-            value = self._values[key]
-        except KeyError:
-            value = build()
-            if _size_of(value) <= self.size_bytes:
-                self._values[key] = value
+        with self._lock:
+            try:
+                value = self._values[key]
+            except KeyError:
+                value = build()
+                if _size_of(value) <= self.size_bytes:
+                    self._values[key] = value
         return value
 
 

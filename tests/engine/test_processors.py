@@ -1,13 +1,15 @@
 """Every dot-product step gives the same bounds, and those bounds hold."""
 
 import os
+import platform
 import subprocess
 import sys
 
 import numba
 import numpy as np
 import pytest
-from llvmlite import binding, ir
+from llvmlite import ir
+from numba.core.registry import cpu_target
 
 from segrank.ranking.native import address
 from segrank.ranking.scoring import IP
@@ -16,7 +18,7 @@ from segrank.workers import tile as tiles
 from segrank.workers.passes import _fill_panels, prepare
 from segrank.workers.records import QUERY
 
-FEATURES = binding.get_host_cpu_features().flatten()
+FEATURES = cpu_target.target_context.codegen().magic_tuple()[2]
 
 
 class SpeltOutVnni(tiles.VnniStep):
@@ -73,7 +75,7 @@ def test_bounds_hold_and_are_tight(step, monkeypatch):
         assert (true <= tiled).all() and (tiled - true <= 0.1 * np.outer(norms, norms)).all()
 
 
-@pytest.mark.skipif("avx2" not in FEATURES, reason="numba cannot compile for x86 on this machine")
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="numba cannot compile for x86 on this machine")
 @pytest.mark.parametrize(
     ("cpu", "features"), [("znver4", "+avx2,+avx512vnni,+avx512vl"), ("alderlake", "+avx2,+avxvnni")]
 )
