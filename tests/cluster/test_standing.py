@@ -218,9 +218,10 @@ def test_a_write_waits_for_a_dead_writer_to_restart(db):
 @pytest.mark.parametrize("place", [0, 1, 2], ids=["coordinator", "writer", "worker"])
 def test_a_frozen_actor_is_replaced(db, place):
     healthy()
+    marks = db.create(f"marks{place}", [{"id": 1, "vector": [1.0, 0.0]}], id="id")
     victim = psutil.Process(pids()[place])
     with frozen(victim.pid):
-        db["notes"].upsert({"id": 3, "vector": [2.0, place]})
+        assert marks.upsert({"id": 3, "vector": [2.0, place]}).count == 1
         assert is_right(0, db["books"].search(request(0)))
         eventually(lambda: not is_alive(victim))
     assert victim.pid not in eventually(lambda: healthy() and pids())
