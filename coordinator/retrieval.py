@@ -97,18 +97,19 @@ class Retrieval:
         shares = [self._next_share(probe.stream) for probe in probes]
         wanted, debt = list(range(len(probes))), self.services.trim_debts.get(uri, 0)
         while wanted:
-            by_field = defaultdict(list)
+            by_job = defaultdict(list)
             for position in wanted:
-                by_field[probes[position].stream.field.name].append(position)
+                stream = probes[position].stream
+                by_job[stream.field.name, stream.scan.segment_candidates is None].append(position)
             with self.services.timed("plan"):
                 jobs = [
                     await self._job([probes[at] for at in positions], [shares[at] for at in positions], trim=not debt)
-                    for positions in by_field.values()
+                    for positions in by_job.values()
                 ]
             with self.services.timed("scan"):
                 replies = await self.scatter("search", jobs=jobs)
             with self.services.timed("merge"):
-                wanted = runs.merge(replies, [position for positions in by_field.values() for position in positions])
+                wanted = runs.merge(replies, [position for positions in by_job.values() for position in positions])
             debt += _TRIM_PENALTY * len(wanted)
         self.services.trim_debts[uri] = max(debt - len(probes), 0)
         for position, share in enumerate(shares):

@@ -13,6 +13,8 @@ AUDIT = -1.0
 class Job(NamedTuple):
     """One field's queries. Query i follows the packed `Scan` scans[which[i]].
 
+    Either all the scans have `segment_candidates`, and run one at a time, or none has.
+
     Its vector is row i of `values`, or its terms and their values run from offsets[i]. It visits shares[i] of the
     cells, where 0 means an exact scan. With `trim`, a worker may stop at a little more than its fair part of k.
     """

@@ -55,13 +55,11 @@ class Scanner:
         shared[_DESCRIBED] = described
         queries = _addressed(shared.take(job.which), shard, field, job, held)
         asked = queries["k"].copy()
-        if any(scan.segment_candidates for scan, _ in scans):
+        if scans[0][0].segment_candidates:
             lists = [
                 self._scan_shortlists(
                     shard, field, queries[at : at + 1], scans[which][0].k, scans[which][1], job.seeds[at]
                 )
-                if scans[which][0].segment_candidates
-                else self._scan(shard, field, queries[at : at + 1])[0]
                 for at, which in enumerate(job.which)
             ]
             hits, counts, depths = joined(lists), np.array([len(hits) for hits in lists]), None

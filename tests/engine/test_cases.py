@@ -50,6 +50,12 @@ def test_segment_candidates_boosts_only_each_segments_shortlist(db):
     short = guide.search(NEAREST, boost=boost, limit=5, segment_candidates=2)
     assert_ranking(short, {117: 0.172, 46: 0.189, 89: 0.228, 48: 0.265})
     assert not short.exact
+    mixed = [segrank.Search(NEAREST, boost=boost, limit=5, segment_candidates=count) for count in (None, 2, None)]
+    assert [hits.ids for hits in guide.search_many(mixed)] == [
+        [117, 561, 46, 344, 89],
+        short.ids,
+        [117, 561, 46, 344, 89],
+    ]
 
 
 @pytest.mark.parametrize("random_score", [{"seed": 126, "field": "id"}, '{"seed": 126}'])
